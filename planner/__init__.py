@@ -1,0 +1,1 @@
+"""Offline capacity planning for GPU clusters on Kubernetes and Kueue."""

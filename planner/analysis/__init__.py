@@ -1,0 +1,1 @@
+"""Questions answered as DataFrames."""

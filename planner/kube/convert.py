@@ -1,0 +1,63 @@
+"""Plain data to typed models and back, with errors that name the field."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from planner.errors import InputError
+from planner.kube.quantity import Quantity, to_quantity
+
+Target = TypeVar("Target")
+
+_LOCATED = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$\.?(.*)`)?", re.DOTALL)
+
+
+def decode_hook(target: type, value: object) -> Quantity:
+    if target is Quantity:
+        return to_quantity(value)
+    raise NotImplementedError(target)
+
+
+def encode_hook(value: object) -> str:
+    if isinstance(value, Quantity):
+        return str(value)
+    raise NotImplementedError(type(value))
+
+
+def without_nulls(data: Any) -> Any:
+    """Go reads a null field as an absent one."""
+    if isinstance(data, dict):
+        return {key: without_nulls(value) for key, value in data.items() if value is not None}
+    if isinstance(data, list):
+        return [without_nulls(value) for value in data]
+    return data
+
+
+def convert(data: object, target: type[Target], *, field: str = "") -> Target:
+    """Build `target` from plain data. `field` is where the data stands in its object."""
+    try:
+        try:
+            return msgspec.convert(data, target, dec_hook=decode_hook)
+        except msgspec.ValidationError:
+            return msgspec.convert(without_nulls(data), target, dec_hook=decode_hook)
+    except msgspec.ValidationError as error:
+        raise field_error(error, field) from None
+
+
+def field_error(error: msgspec.ValidationError, field: str = "") -> InputError:
+    match = _LOCATED.fullmatch(str(error))
+    problem, path = match.groups("") if match else (str(error), "")
+    mend = "" if isinstance(error.__cause__, InputError) else "Correct that field."
+    return InputError(problem, field=".".join(part for part in (field, path) if part), mend=mend)
+
+
+def to_plain(model: object) -> Any:
+    return msgspec.to_builtins(model, enc_hook=encode_hook)
+
+
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=encode_hook)
+fingerprint = _ENCODER.encode
+"""Bytes that key a cache by a model's content. Equal models may differ in it, as their dicts' order may."""

@@ -1,0 +1,67 @@
+"""Label selectors and node selectors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from planner.kube.meta import Model
+
+HOSTNAME = "kubernetes.io/hostname"
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(Model, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        """Whether a label's value passes; None stands for a missing label."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        if value is None or len(self.values) != 1 or not all(map(_INTEGER.fullmatch, (value, self.values[0]))):
+            return False
+        return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+
+
+class LabelSelector(Model, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return has_labels(labels, self.match_labels) and all(
+            requirement.accepts(labels.get(requirement.key)) for requirement in self.match_expressions
+        )
+
+
+class NodeSelectorTerm(Model, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        """An empty term matches nothing. The only field that can be matched is the node's name."""
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(requirement.accepts(labels.get(requirement.key)) for requirement in self.match_expressions)
+            and all(requirement.accepts(name) for requirement in self.match_fields)
+        )
+
+
+class NodeSelector(Model, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return any(term.matches(name, labels) for term in self.node_selector_terms)
+
+
+def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
+    return wanted.items() <= labels.items()

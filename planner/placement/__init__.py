@@ -1,0 +1,1 @@
+"""The decisions of kube-scheduler and its DRA allocator."""

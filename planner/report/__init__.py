@@ -1,0 +1,1 @@
+"""Notebooks run by papermill and exported as one HTML file."""

@@ -1,0 +1,1 @@
+"""Size classes, of hosted control planes and of workloads."""

@@ -1,0 +1,133 @@
+"""Nodes as arrays: their capacity, what is held on them, and which of them a selector picks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.kube.core import Node
+from planner.kube.quantity import Amounts, amount
+from planner.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from planner.kube.taints import Taint, Toleration, first_untolerated
+from planner.snapshot.snapshot import Snapshot
+
+Mask = NDArray[np.bool_]
+Column = NDArray[np.int64]
+
+# Far above any real node, and low enough that a sum over a fleet stays within 64 bits.
+MAX_NODE_AMOUNT = 2**49
+
+
+class NodeIndex:
+    """The nodes in name order. The masks and columns that it hands out are shared: never write to them."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = sorted(nodes, key=lambda node: node.metadata.name)
+        self.names = [node.metadata.name for node in self.nodes]
+        self.position = {name: position for position, name in enumerate(self.names)}
+        self.everything: Mask = np.ones(len(self.nodes), dtype=bool)
+        self.ready: Mask = np.array([node.ready for node in self.nodes], dtype=bool)
+        self.cordoned: Mask = np.array([node.spec.unschedulable for node in self.nodes], dtype=bool)
+        self._columns: dict[str, Column] = {}
+        self._labels: dict[str, tuple[dict[str | None, int], Column]] = {}
+        self._affinities: dict[NodeSelector, Mask] = {}
+        self._tolerations: dict[tuple[Toleration, ...], Mask] = {}
+        self._taint_sets: dict[tuple[Taint, ...], list[int]] = {}
+        for position, node in enumerate(self.nodes):
+            if node.spec.taints:
+                self._taint_sets.setdefault(node.spec.taints, []).append(position)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def allocatable(self, resource: str) -> Column:
+        if resource not in self._columns:
+            quantities = (node.allocatable.get(resource) for node in self.nodes)
+            self._columns[resource] = np.array(
+                [min(amount(resource, quantity), MAX_NODE_AMOUNT) if quantity else 0 for quantity in quantities],
+                dtype=np.int64,
+            )
+        return self._columns[resource]
+
+    def label_codes(self, key: str) -> tuple[dict[str | None, int], Column]:
+        """A code for each distinct value of a label (None where it is missing), and each node's code."""
+        if key not in self._labels:
+            codes: dict[str | None, int] = {}
+            column = [codes.setdefault(node.metadata.labels.get(key), len(codes)) for node in self.nodes]
+            self._labels[key] = codes, np.array(column, dtype=np.int64)
+        return self._labels[key]
+
+    def with_labels(self, wanted: Mapping[str, str]) -> Mask:
+        mask = self.everything
+        for key, value in wanted.items():
+            codes, column = self.label_codes(key)
+            mask = mask & (column == codes.get(value, -1))
+        return mask
+
+    def meeting(self, requirement: Requirement) -> Mask:
+        codes, column = self.label_codes(requirement.key)
+        return np.array([requirement.accepts(value) for value in codes], dtype=bool)[column]
+
+    def in_term(self, term: NodeSelectorTerm) -> Mask:
+        mask = self.everything & bool(term.match_expressions or term.match_fields)
+        for requirement in term.match_expressions:
+            mask &= self.meeting(requirement)
+        for requirement in term.match_fields:
+            mask &= np.array([requirement.accepts(name) for name in self.names], dtype=bool)
+        return mask
+
+    def with_affinity(self, affinity: NodeSelector | None) -> Mask:
+        if affinity is None:
+            return self.everything
+        if affinity not in self._affinities:
+            mask = ~self.everything
+            for term in affinity.node_selector_terms:
+                mask |= self.in_term(term)
+            self._affinities[affinity] = mask
+        return self._affinities[affinity]
+
+    def tolerated_by(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        if tolerations not in self._tolerations:
+            mask = self.everything.copy()
+            for taints, positions in self._taint_sets.items():
+                if first_untolerated(taints, tolerations):
+                    mask[positions] = False
+            self._tolerations[tolerations] = mask
+        return self._tolerations[tolerations]
+
+
+def node_index(snapshot: Snapshot) -> NodeIndex:
+    return snapshot.derived(_build_index, "Node")
+
+
+def _build_index(snapshot: Snapshot) -> NodeIndex:
+    return NodeIndex(snapshot.all(Node).values())
+
+
+class NodeLoad:
+    """Amounts held per node name. They outlive any one index, so nodes can come and go."""
+
+    def __init__(self) -> None:
+        self.by_node: dict[str, Amounts] = {}
+        self._index: NodeIndex | None = None
+        self._columns: dict[str, Column] = {}
+
+    def add(self, node: str, requests: Amounts, times: int = 1) -> None:
+        """A negative `times` takes the requests off again."""
+        held = self.by_node.setdefault(node, {})
+        position = self._index.position.get(node) if self._index else None
+        for resource, each in requests.items():
+            total = held[resource] = held.get(resource, 0) + each * times
+            if position is not None and resource in self._columns:
+                self._columns[resource][position] = min(total, MAX_NODE_AMOUNT)
+
+    def column(self, index: NodeIndex, resource: str) -> Column:
+        if index is not self._index:
+            self._index, self._columns = index, {}
+        if resource not in self._columns:
+            nothing: Amounts = {}
+            totals = (self.by_node.get(name, nothing).get(resource, 0) for name in index.names)
+            self._columns[resource] = np.array([min(total, MAX_NODE_AMOUNT) for total in totals], dtype=np.int64)
+        return self._columns[resource]

@@ -1,0 +1,88 @@
+"""The objects of one cluster at one moment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar, cast
+
+from planner.kube.meta import KubeObject, Unstructured
+
+Object = TypeVar("Object", bound=KubeObject)
+Derived = TypeVar("Derived")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What is known about the inputs, beyond their objects."""
+
+    listed_kinds: frozenset[str] = frozenset()
+    """Kinds that the inputs are known to list, even if the list was empty."""
+    captured_at: datetime | None = None
+    server_version: str = ""
+    kueue_version: str = ""
+    """Stated by the user; it wins over the image of Kueue's Deployment."""
+
+
+class Snapshot:
+    """Immutable. Objects are held by kind and key; a changed copy shares every kind that it leaves alone."""
+
+    def __init__(self, objects: Iterable[KubeObject] = (), provenance: Provenance | None = None) -> None:
+        self.provenance = provenance or Provenance()
+        self._kinds: dict[str, dict[str, KubeObject]] = {}
+        self._derived: dict[Callable[[Snapshot], Any], tuple[tuple[str, ...], Any]] = {}
+        for item in objects:
+            self._kinds.setdefault(item.kind, {})[item.key] = item
+
+    def all(self, kind: type[Object]) -> Mapping[str, Object]:
+        """The objects of a typed kind by key: `namespace/name`, or `name` alone. Their order means nothing."""
+        return cast("Mapping[str, Object]", self._kinds.get(kind.KIND, {}))
+
+    def unstructured(self, kind: str) -> Mapping[str, Unstructured]:
+        return cast("Mapping[str, Unstructured]", self._kinds.get(kind, {}))
+
+    def of_kind(self, kind: str) -> Mapping[str, KubeObject]:
+        return self._kinds.get(kind, {})
+
+    @property
+    def kinds(self) -> list[str]:
+        return sorted(kind for kind, objects in self._kinds.items() if objects)
+
+    def lists(self, kind: str) -> bool:
+        """Whether the inputs cover this kind, so that an absent object is really absent and not just unknown."""
+        return kind in self.provenance.listed_kinds or bool(self._kinds.get(kind))
+
+    def changed(
+        self,
+        put: Iterable[KubeObject] = (),
+        remove: Iterable[tuple[str, str]] = (),
+        provenance: Provenance | None = None,
+    ) -> Snapshot:
+        """A copy without the (kind, key) pairs in `remove` and with the objects in `put`."""
+        touched: dict[str, dict[str, KubeObject]] = {}
+
+        def own(kind: str) -> dict[str, KubeObject]:
+            if kind not in touched:
+                touched[kind] = dict(self._kinds.get(kind, {}))
+            return touched[kind]
+
+        for kind, key in remove:
+            own(kind).pop(key, None)
+        for item in put:
+            own(item.kind)[item.key] = item
+        copy = Snapshot(provenance=provenance or self.provenance)
+        copy._kinds = self._kinds | touched
+        if copy.provenance.kueue_version == self.provenance.kueue_version:
+            copy._derived = {build: kept for build, kept in self._derived.items() if touched.keys().isdisjoint(kept[0])}
+        return copy
+
+    def derived(self, build: Callable[[Snapshot], Derived], *kinds: str) -> Derived:
+        """`build(self)`, computed once and shared with the copies that change none of the `kinds` it reads."""
+        if build not in self._derived:
+            self._derived[build] = (kinds, build(self))
+        return cast("Derived", self._derived[build][1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Derived values hold closures and are quicker to rebuild than to send.
+        return {**self.__dict__, "_derived": {}}

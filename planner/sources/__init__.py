@@ -1,0 +1,1 @@
+"""Files, archives, a live cluster and metrics in; objects and samples out."""

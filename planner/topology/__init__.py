@@ -1,0 +1,1 @@
+"""Physical GPUs, MIG geometry and the graph."""

@@ -1,0 +1,1 @@
+"""Scenarios, their steps, and the loop that settles admission and placement."""

@@ -1,0 +1,64 @@
+"""The few things that can be done to a cluster. Every scenario step expands to these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from planner.kube.meta import KubeObject, Manifest
+
+
+@dataclass(frozen=True)
+class Apply:
+    """Create an object, or replace its spec, labels and annotations, and its status where it has one."""
+
+    object: KubeObject
+    manifest: Manifest | None = None
+    """What a person would apply to the real cluster; None where nothing can be applied."""
+
+
+@dataclass(frozen=True)
+class Delete:
+    """Remove an object and what it owns."""
+
+    kind: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Finish:
+    """Complete a job, Workload or Pod at once."""
+
+    kind: str
+    key: str
+
+
+@dataclass(frozen=True)
+class EvictPods:
+    """Delete the pods on these nodes, as a drain does. Their controllers make new ones."""
+
+    nodes: frozenset[str]
+    only_gpu_pods: bool = False
+
+
+@dataclass(frozen=True)
+class Requeue:
+    """Take the quota from workloads and queue them again, so that they are charged under today's rules."""
+
+    cluster_queues: frozenset[str] | None = None
+    workloads: frozenset[str] | None = None
+    """Workload ids. With neither field set, every workload is requeued."""
+
+
+@dataclass(frozen=True)
+class Wake:
+    """Retry every parked workload, as any of Kueue's retry events would."""
+
+
+@dataclass(frozen=True)
+class SetPacking:
+    """Score nodes as kube-scheduler does by default (`spread`), or fill the fullest GPU node first (`pack`)."""
+
+    policy: str
+
+
+Action = Apply | Delete | Finish | EvictPods | Requeue | Wake | SetPacking
