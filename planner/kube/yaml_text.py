@@ -1,0 +1,188 @@
+"""YAML as kubectl reads and writes it: Go's rules for bare scalars, text keys, and limits on nesting and aliases."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from planner.errors import InputError
+
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 1_000_000
+"""Values that the aliases of one text may stand for, in all."""
+MAX_ALIASED_CHARACTERS = 100_000_000
+
+_WORDS: dict[str, object] = {
+    **dict.fromkeys(("y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"), True),
+    **dict.fromkeys(("n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF"), False),
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **{sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in (".inf", ".Inf", ".INF")},
+    **dict.fromkeys((".nan", ".NaN", ".NAN"), math.nan),
+}
+_INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(0[0-7]+)|0|[1-9][0-9]*)")
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+_MERGE, _NO_KEY = object(), object()
+
+
+@lru_cache(maxsize=8192)
+def bare_scalar(text: str) -> object:
+    """The value of an unquoted scalar. Timestamps stay text, and whole floats become integers, as they do in JSON."""
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789" or len(text) > 400:
+        return text
+    digits = text if text[0] == "." else text.replace("_", "")
+    if match := _INTEGER.fullmatch(digits):
+        whole = int(digits, 8 if match[1] else 0)
+        if -(2**63) <= whole < 2**64:
+            return whole
+    if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
+        return int(number) if number.is_integer() and abs(number) < 1e21 else number
+    return text
+
+
+@dataclass(slots=True)
+class _Open:
+    """A list or mapping whose end has not been seen."""
+
+    value: Any
+    anchor: str | None
+    values_before: int
+    characters_before: int
+    key: Any = _NO_KEY
+    height: int = 1
+
+
+def _key_text(key: object) -> str:
+    if isinstance(key, dict | list):
+        raise InputError("a key is not plain text", mend="If this is a template with {{ }}, render it first.")
+    return "null" if key is None else str(key).lower() if isinstance(key, bool) else str(key)
+
+
+def _add(parent: _Open, value: Any) -> None:
+    if isinstance(parent.value, list):
+        parent.value.append(value)
+    elif parent.key is _NO_KEY:
+        parent.key = value if isinstance(value, str) or value is _MERGE else _key_text(value)
+    elif parent.key is _MERGE:
+        for merged in reversed(value) if isinstance(value, list) else [value]:
+            if not isinstance(merged, dict):
+                raise InputError("'<<' merges something that is not a mapping", mend="Point it at a mapping.")
+            parent.value.update(merged)
+        parent.key = _NO_KEY
+    else:
+        parent.value[parent.key] = value
+        parent.key = _NO_KEY
+
+
+def _build(events: Iterable[Any], first_line: int) -> Iterator[Any]:
+    """Documents from parser events, without recursion, so that depth is ours to refuse."""
+    stack: list[_Open] = []
+    anchors: dict[str, tuple[Any, int, int, int]] = {}
+    values = characters = aliased_values = aliased_characters = 0
+    for event in events:
+        name, height = type(event).__name__, 0
+        try:
+            if name == "ScalarEvent":
+                value = event.value
+                values, characters = values + 1, characters + len(value)
+                if event.implicit[0] or (event.tag or "").endswith((":int", ":float", ":bool", ":null")):
+                    is_key = bool(stack) and isinstance(stack[-1].value, dict) and stack[-1].key is _NO_KEY
+                    value = _MERGE if is_key and value == "<<" else bare_scalar(value)
+                if event.anchor and value is not _MERGE:
+                    anchors[event.anchor] = (value, 1, len(event.value), 0)
+            elif name in ("MappingStartEvent", "SequenceStartEvent"):
+                stack.append(_Open({} if name[0] == "M" else [], event.anchor, values, characters))
+                values += 1
+                _check_depth(len(stack))
+                continue
+            elif name in ("MappingEndEvent", "SequenceEndEvent"):
+                closed = stack.pop()
+                value, height = closed.value, closed.height
+                if closed.anchor:
+                    sizes = (values - closed.values_before, characters - closed.characters_before)
+                    anchors[closed.anchor] = (value, *sizes, height)
+            elif name == "AliasEvent":
+                if event.anchor not in anchors:
+                    raise InputError(f"the alias *{event.anchor} has no anchor", mend="Define it above, or quote it.")
+                value, more_values, more_characters, height = anchors[event.anchor]
+                values, aliased_values = values + more_values, aliased_values + more_values
+                characters, aliased_characters = characters + more_characters, aliased_characters + more_characters
+                if aliased_values > MAX_ALIASED_VALUES or aliased_characters > MAX_ALIASED_CHARACTERS:
+                    raise InputError("its aliases expand past the limit", mend="Write the values out, or use fewer.")
+                _check_depth(len(stack) + height)
+                value = _copy(value)
+            else:
+                continue
+            if stack:
+                stack[-1].height = max(stack[-1].height, height + 1)
+                _add(stack[-1], value)
+            elif value is not None:
+                yield value
+        except InputError as error:
+            error.field = f"line {event.start_mark.line + first_line}"
+            raise
+
+
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"it is nested more than {MAX_DEPTH} levels deep", mend="No manifest is; check the file.")
+
+
+def _copy(value: Any) -> Any:
+    """An alias gets a copy, so that editing one place never changes another."""
+    if isinstance(value, dict):
+        return {key: _copy(child) for key, child in value.items()}
+    return [_copy(child) for child in value] if isinstance(value, list) else value
+
+
+def parse_documents(text: str, source: str = "", *, first_line: int = 1) -> list[Any]:
+    """Every document that is not empty, as the plain data of JSON."""
+    import yaml
+
+    try:
+        return list(_build(yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)), first_line))
+    except InputError as error:
+        raise error.within(file=source) from None
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + first_line}" if error.problem_mark else ""
+        mend = "Check the indentation (spaces, not tabs) and quotes there, and that the file is whole."
+        raise InputError(f"not valid YAML: {error.problem}", file=source, field=line, mend=mend) from None
+    except (yaml.YAMLError, UnicodeError):
+        mend = "Remove its control characters and save it as UTF-8."
+        raise InputError("not YAML text", file=source, mend=mend) from None
+
+
+def parse_document(text: str, source: str = "") -> Any:
+    """The only document, or None if there is none."""
+    documents = parse_documents(text, source)
+    if len(documents) > 1:
+        raise InputError(f"it holds {len(documents)} YAML documents", file=source, mend="Keep one; remove the '---'.")
+    return documents[0] if documents else None
+
+
+@cache
+def _dumper() -> Any:
+    import yaml
+
+    def represent_text(dumper: Any, text: str) -> Any:
+        style = "|" if "\n" in text else None if isinstance(bare_scalar(text), str) else '"'
+        if any(separator in text for separator in "\x85\u2028\u2029"):
+            style = '"'
+        return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+    base = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    dumper: Any = type("Dumper", (base,), {"ignore_aliases": lambda self, data: True})
+    dumper.add_representer(str, represent_text)
+    return dumper
+
+
+def dump_documents(manifests: Iterable[Any]) -> str:
+    """Documents separated by `---`, keys in their order, with quotes wherever Go would read text as something else."""
+    import yaml
+
+    return str(yaml.dump_all(manifests, Dumper=_dumper(), sort_keys=False, allow_unicode=True, width=2**30))
