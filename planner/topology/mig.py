@@ -1,0 +1,214 @@
+"""MIG geometry: which instances fit on one GPU, and where.
+
+A GPU is a row of memory slices. An instance takes a contiguous run of them and may start only at its profile's
+`starts`. A layout is legal when no instances overlap, no profile exceeds its maximum and at most one instance takes
+the media engines. Instances never move, so a mix that fits an empty GPU may not fit around existing ones.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+from planner.errors import InputError, suggest
+
+MIG_RESOURCE_PREFIX = "nvidia.com/mig-"
+
+
+@dataclass(frozen=True, order=True)
+class Profile:
+    name: str
+    shape: str
+    """The profile whatever the GPU's memory: `1g`, `1g-double`, `1g+me`."""
+    compute: int
+    size: int
+    """In memory slices."""
+    starts: tuple[int, ...]
+    max_instances: int
+    share: Fraction
+    """Its worth in physical GPUs: its share of the compute slices."""
+    id: int = 0
+    exclusive_media: bool = False
+    memory_mib: int | None = field(default=None, compare=False)
+    multiprocessors: int | None = field(default=None, compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def resource(self) -> str:
+        """Its name under the device plugin's `mixed` strategy."""
+        return MIG_RESOURCE_PREFIX + self.name.replace("+", ".")
+
+    @property
+    def plain(self) -> bool:
+        """Without a suffix such as `+me`."""
+        return self.name.endswith("gb")
+
+
+class Instance(NamedTuple):
+    start: int
+    profile: Profile
+
+    @property
+    def mask(self) -> int:
+        return slice_mask(self.start, self.profile.size)
+
+    def __str__(self) -> str:
+        return f"{self.profile.name}@{self.start}"
+
+
+Layout = tuple[Instance, ...]
+"""In order of position."""
+Counts = Mapping[str, int]
+"""Instances by profile name, without positions."""
+
+
+@dataclass(frozen=True)
+class GpuModel:
+    """A family of MIG-capable boards that share their profiles."""
+
+    id: str
+    name: str
+    memory_gb: int
+    compute_slices: int
+    memory_slices: int
+    profiles: tuple[Profile, ...]
+    products: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Each PCI id with the driver's names for it."""
+    starts_inferred: bool = False
+    """The starts are those of a sibling GPU, as no listing of its own is published."""
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def find(self, name: str) -> Profile | None:
+        """By NVIDIA's name (`1g.5gb+me`) or its spelling in resources and labels (`1g.5gb.me`)."""
+        wanted = name.replace("+", ".")
+        return next((profile for profile in self.profiles if profile.name.replace("+", ".") == wanted), None)
+
+    def profile(self, name: str) -> Profile:
+        if found := self.find(name):
+            return found
+        names = ", ".join(profile.name for profile in self.profiles)
+        nearest = suggest(name, (profile.name for profile in self.profiles))
+        mend = f"{nearest} It has {names}." if nearest.startswith("Did") else f"It has {names}."
+        raise InputError(f"{self.name} has no MIG profile {name!r}", mend=mend)
+
+
+def slice_mask(start: int, size: int) -> int:
+    return ((1 << size) - 1) << start
+
+
+def counts_of(layout: Iterable[Instance]) -> dict[str, int]:
+    return dict(sorted(Counter(instance.profile.name for instance in layout).items()))
+
+
+def describe(counts: Counts) -> str:
+    return " + ".join(f"{count} x {name}" for name, count in counts.items() if count) or "no instances"
+
+
+def can_add(layout: Sequence[Instance], new: Instance) -> bool:
+    profile, mask = new.profile, new.mask
+    return (
+        new.start in profile.starts
+        and not any(other.mask & mask for other in layout)
+        and sum(other.profile.name == profile.name for other in layout) < profile.max_instances
+        and not (profile.exclusive_media and any(other.profile.exclusive_media for other in layout))
+    )
+
+
+def is_legal(layout: Iterable[Instance]) -> bool:
+    instances = tuple(layout)
+    return all(can_add(instances[:position], instance) for position, instance in enumerate(instances))
+
+
+def openings(profiles: Iterable[Profile], around: Sequence[Instance] = ()) -> list[Instance]:
+    """Every single instance that could be made now."""
+    candidates = (Instance(start, profile) for profile in profiles for start in profile.starts)
+    return [candidate for candidate in candidates if can_add(around, candidate)]
+
+
+def place(model: GpuModel, counts: Counts, around: Iterable[Instance] = ()) -> Layout | None:
+    """Positions for these new instances, leaving those in `around` where they are. None if there are none."""
+    wanted: list[Profile] = []
+    for name, count in counts.items():
+        profile = model.profile(name)
+        if count > profile.max_instances:
+            return None
+        wanted += [profile] * count
+    wanted.sort(key=lambda profile: (-profile.size, -profile.compute, profile.name))
+    return _place(tuple(wanted), tuple(sorted(around)))
+
+
+@lru_cache(maxsize=16384)
+def _place(wanted: tuple[Profile, ...], around: Layout) -> Layout | None:
+    if not wanted:
+        return ()
+    profile = wanted[0]
+    # A profile with more memory than compute wastes no compute slice at the far end, so it tries there first.
+    for start in sorted(profile.starts, reverse=profile.size > profile.compute):
+        instance = Instance(start, profile)
+        if can_add(around, instance):
+            rest = _place(wanted[1:], tuple(sorted((*around, instance))))
+            if rest is not None:
+                return tuple(sorted((instance, *rest)))
+    return None
+
+
+def require_placed(model: GpuModel, counts: Counts) -> Layout:
+    layout = place(model, counts)
+    if layout is None:
+        over = [name for name, count in counts.items() if count > model.profile(name).max_instances]
+        compute = sum(model.profile(name).compute * count for name, count in counts.items())
+        memory = sum(model.profile(name).size * count for name, count in counts.items())
+        if over:
+            why = f"it takes at most {model.profile(over[0]).max_instances} of {over[0]}"
+        elif compute > model.compute_slices:
+            why = f"that is {compute} compute slices of {model.compute_slices}"
+        elif memory > model.memory_slices:
+            why = f"that is {memory} memory slices of {model.memory_slices}"
+        elif sum(count for name, count in counts.items() if model.profile(name).exclusive_media) > 1:
+            why = "only one instance can take the media engines"
+        else:
+            why = "the positions that these profiles may start at overlap"
+        raise InputError(
+            f"{describe(counts)} cannot be placed on one {model.name}: {why}",
+            mend="Take an instance out, or use a smaller profile.",
+        )
+    return layout
+
+
+def all_layouts(profiles: Iterable[Profile], around: Layout = ()) -> Iterator[Layout]:
+    """Every legal layout that contains `around`, itself included."""
+    candidates = openings(profiles, around)
+
+    def extend(layout: Layout, first: int) -> Iterator[Layout]:
+        yield tuple(sorted(layout))
+        for position in range(first, len(candidates)):
+            if can_add(layout, candidates[position]):
+                yield from extend((*layout, candidates[position]), position + 1)
+
+    return extend(around, 0)
+
+
+def maximal_layouts(profiles: Iterable[Profile], around: Layout = ()) -> list[Layout]:
+    """The layouts to which nothing can be added."""
+    allowed = tuple(profiles)
+    return [layout for layout in all_layouts(allowed, around) if not openings(allowed, layout)]
+
+
+def feasible_counts(profiles: Iterable[Profile], around: Layout = ()) -> list[dict[str, int]]:
+    """The mixes of profiles that fit, positions forgotten."""
+    distinct = {tuple(counts_of(layout).items()) for layout in all_layouts(profiles, around)}
+    return [dict(counts) for counts in sorted(distinct)]
+
+
+def undominated_counts(profiles: Iterable[Profile], around: Layout = ()) -> list[dict[str, int]]:
+    """The mixes that no other mix contains: all that a solver has to choose from."""
+    mixes = [Counter(counts) for counts in feasible_counts(profiles, around)]
+    return [dict(mix) for mix in mixes if not any(mix < other for other in mixes)]
