@@ -1,0 +1,98 @@
+"""The devices that ResourceSlices publish: by pool, by node and by selector."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from planner.kube.core import Node
+from planner.kube.dra import DeviceClass, DeviceId, ResourceSlice
+from planner.snapshot.devices_matching import Match, Matching
+from planner.snapshot.devices_pools import Pool, PoolId, PublishedDevice, PublishedSlice, reaches
+from planner.snapshot.snapshot import Snapshot
+
+
+class DeviceIndex:
+    """Building it costs a step per slice; devices are looked at on demand."""
+
+    def __init__(self, slices: Iterable[ResourceSlice]) -> None:
+        self.slices = [PublishedSlice(item) for item in sorted(slices, key=lambda item: item.metadata.name)]
+        """All of them by name, stale generations included."""
+        grouped: dict[PoolId, list[PublishedSlice]] = {}
+        for item in self.slices:
+            grouped.setdefault((item.spec.driver, item.spec.pool.name), []).append(item)
+        self.pools: dict[PoolId, Pool] = {id: Pool(grouped[id]) for id in sorted(grouped)}
+        self.matching = Matching()
+        self._local: dict[str, list[Pool]] = {}
+        self._attached: list[Pool] = []
+        for pool in self.pools.values():
+            names = {place.node_name for item in pool.slices for place in item.places}
+            if "" in names:
+                self._attached.append(pool)
+            else:
+                for name in names:
+                    self._local.setdefault(name, []).append(pool)
+
+    @property
+    def evaluations(self) -> int:
+        """How many times a selector has been run on this index."""
+        return self.matching.evaluations
+
+    def device(self, id: DeviceId) -> PublishedDevice | None:
+        """From the newest generation of its pool, usable or not."""
+        pool = self.pools.get(id[:2])
+        return pool.by_name.get(id[2]) if pool else None
+
+    def pools_on(self, node: Node) -> list[Pool]:
+        """The pools that reach a node, usable or not, in the order in which the allocator tries them."""
+        pools = self._local.get(node.name, [])
+        if self._attached:
+            pools = pools + [pool for pool in self._attached if any(item.reaches(node) for item in pool.slices)]
+        return sorted(pools, key=lambda pool: (pool.has_binding_conditions, pool.id)) if len(pools) > 1 else pools
+
+    def devices_on(self, node: Node) -> list[PublishedDevice]:
+        """What the usable pools offer to a node."""
+        pools = (pool for pool in self.pools_on(node) if pool.usable)
+        return [device for pool in pools for device in pool.devices if reaches(device.place, node)]
+
+    def select(self, expressions: Iterable[str], pools: Iterable[Pool] | None = None) -> Iterator[Match]:
+        """The devices that pass all expressions or fail on one, by default in the usable pools. Raises CompileError."""
+        chain = tuple(expressions)
+        self.matching.check(chain)
+        chosen = (pool for pool in self.pools.values() if pool.usable) if pools is None else pools
+        return self.matching.scan(chain, (item for pool in chosen for item in pool.slices))
+
+    @cached_property
+    def broken_counter_pools(self) -> list[Pool]:
+        """Unusable pools with a slice of counter sets alone, which the allocator sees from every node."""
+        return [
+            pool
+            for pool in self.pools.values()
+            if any(item.spec.shared_counters and not item.spec.devices for item in pool.slices) and not pool.usable
+        ]
+
+
+def device_index(snapshot: Snapshot) -> DeviceIndex:
+    return snapshot.derived(_build_index, "ResourceSlice")
+
+
+def _build_index(snapshot: Snapshot) -> DeviceIndex:
+    return DeviceIndex(snapshot.all(ResourceSlice).values())
+
+
+def extended_resource_classes(snapshot: Snapshot) -> dict[str, DeviceClass]:
+    """The class behind each `extendedResourceName`: the newest, then the first by name."""
+    return snapshot.derived(_choose_classes, "DeviceClass")
+
+
+def _choose_classes(snapshot: Snapshot) -> dict[str, DeviceClass]:
+    def rank(item: DeviceClass) -> tuple[float, str]:
+        # A class without a timestamp has yet to be created, so it is the newest.
+        created = item.metadata.creation_timestamp
+        return -created.timestamp() if created else float("-inf"), item.name
+
+    chosen: dict[str, DeviceClass] = {}
+    for item in sorted(snapshot.all(DeviceClass).values(), key=rank):
+        if item.spec.extended_resource_name:
+            chosen.setdefault(item.spec.extended_resource_name, item)
+    return chosen
