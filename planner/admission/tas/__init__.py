@@ -1,0 +1,1 @@
+"""Topology-aware scheduling: the domains that Kueue assigns to a pod set."""

@@ -1,0 +1,228 @@
+"""The usage of every topology flavor, and the questions that the scheduler asks of it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from planner.admission.tas.attempt import Attempt
+from planner.admission.tas.capacity import FreeCapacity, Ledger
+from planner.admission.tas.diagnosis import Explanation, diagnose, pods_per_domain
+from planner.admission.tas.model import (
+    Placement,
+    PlacementFailure,
+    Placements,
+    PodSetRequest,
+    TopologyUse,
+    with_pod_slot,
+)
+from planner.admission.tas.replacement import merged, replacement_attempt
+from planner.admission.tas.shape import has_levels
+from planner.admission.tas.tree import topology_layout
+from planner.kube.core import Node
+from planner.kube.quantity import Amounts
+from planner.kube.workloads import Domain, TopologyRequest
+from planner.snapshot.nodes import NodeLoad
+from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
+
+
+class _Refusal(NamedTuple):
+    request: PodSetRequest
+    reason: str
+    attempt: Attempt | None = None
+
+    def failure(self) -> PlacementFailure:
+        return PlacementFailure(self.request.name, self.request.flavor, self.reason)
+
+    def explanation(self) -> Explanation:
+        if self.attempt:
+            return diagnose(self.attempt, self.reason)
+        return Explanation(self.request.name, self.request.flavor, self.request.count, self.reason)
+
+
+class TopologyCache:
+    """Mutable. Every change is undone by its inverse: a negative `times`, or following the earlier snapshot."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._foreign = NodeLoad()
+        self._booked: defaultdict[str, Ledger] = defaultdict(Ledger)
+        self._simulated: defaultdict[str, Ledger] = defaultdict(Ledger)
+        self._capacities: dict[str, FreeCapacity] = {}
+        self._layout = topology_layout(snapshot)
+        self._sharing: frozenset[str] = frozenset()
+        """The flavors that see each other's usage of a host."""
+        self._overlap_handled = self._mixed_profile = False
+        self.follow(snapshot)
+
+    def follow(self, snapshot: Snapshot) -> None:
+        """Take up the snapshot's nodes, flavors, topologies and feature gates. Usage is kept."""
+        layout, settings = topology_layout(snapshot), kueue_settings(snapshot)
+        self._mixed_profile = settings.gate("TASProfileMixed")
+        handled = settings.gate("TASHandleOverlappingFlavors")
+        if layout is not self._layout or handled != self._overlap_handled:
+            self._layout, self._overlap_handled, self._capacities = layout, handled, {}
+            self._sharing = frozenset(name for name, flavor in layout.flavors.items() if handled and flavor.by_host)
+
+    def levels(self, flavor: str) -> tuple[str, ...]:
+        """Widest first; empty unless the flavor names a Topology that exists."""
+        known = self._layout.flavors.get(flavor)
+        return known.levels if known else ()
+
+    def has_levels(self, flavor: str, request: TopologyRequest | None) -> bool:
+        """Whether the flavor's Topology has every level that an explicit request names."""
+        levels = self.levels(flavor)
+        return bool(levels) and has_levels(request, levels)
+
+    def flavors_on(self, node: Node) -> list[str]:
+        """The topology flavors whose labels the node carries, ready or not."""
+        return [name for name, flavor in self._layout.flavors.items() if flavor.selects(node.metadata.labels)]
+
+    def add_foreign(self, node: str, requests: Amounts, times: int = 1) -> None:
+        """Count pods that are bound to a node without a topology assignment."""
+        taken = with_pod_slot(requests)
+        self._foreign.add(node, taken, times)
+        for capacity in self._capacities.values():
+            capacity.add_foreign(node, taken, times)
+
+    def book(self, use: TopologyUse, times: int = 1) -> None:
+        """Count lasting usage, which overlapping flavors see too."""
+        taken = with_pod_slot(use.requests)
+        self._booked[use.flavor].add(taken, use.counts, times)
+        for flavor in self._sharing if use.flavor in self._sharing else (use.flavor,):
+            if flavor in self._capacities:
+                self._capacities[flavor].add_usage(taken, use.counts, times)
+
+    def simulate(self, use: TopologyUse, times: int = 1) -> None:
+        """Count a change made during a cycle, which Kueue shows only to the flavor that made it."""
+        taken = with_pod_slot(use.requests)
+        self._simulated[use.flavor].add(taken, use.counts, times)
+        if use.flavor in self._capacities:
+            self._capacities[use.flavor].add_usage(taken, use.counts, times)
+
+    def fits(self, uses: Iterable[TopologyUse]) -> bool:
+        """The cycle's recheck. Like Kueue's, it tests each pod set by itself and overlooks the `pods` slot."""
+        for use in uses:
+            if use.flavor not in self._layout.flavors:
+                return False
+            capacity = self._capacity(use.flavor)
+            free = capacity.columns(use.requests)
+            for domain, count in use.counts.items():
+                leaf = capacity.tree.leaf_of.get(domain)
+                if leaf is None:
+                    return False
+                for resource, each in use.requests.items():
+                    if each and free[resource].item(leaf) < each * count:
+                        return False
+        return True
+
+    def place(self, requests: Sequence[PodSetRequest], *, empty: bool = False) -> Placements | PlacementFailure:
+        """Assign domains to a workload's pod sets, changing nothing. `empty` leaves out all topology usage."""
+        found = self._place(requests, empty)
+        return found.failure() if isinstance(found, _Refusal) else found
+
+    def explain(self, requests: Sequence[PodSetRequest], *, empty: bool = False) -> Explanation | None:
+        """Why `place` fails; None if it does not."""
+        found = self._place(requests, empty)
+        return found.explanation() if isinstance(found, _Refusal) else None
+
+    def replace_node(
+        self, requests: Sequence[PodSetRequest], current: Mapping[str, Placement], node: str
+    ) -> Placements | PlacementFailure:
+        """`current` with the pods of one node moved, changing nothing. The workload must still be booked."""
+        found = self._replace(requests, current, node)
+        return found.failure() if isinstance(found, _Refusal) else found
+
+    def explain_replacement(
+        self, requests: Sequence[PodSetRequest], current: Mapping[str, Placement], node: str
+    ) -> Explanation | None:
+        """Why `replace_node` fails; None if it does not."""
+        found = self._replace(requests, current, node)
+        return found.explanation() if isinstance(found, _Refusal) else None
+
+    def capacity_by_level(self, request: PodSetRequest, *, empty: bool = False) -> dict[str, dict[Domain, int]]:
+        """Per level, the pods that fit in each domain, by full path. Empty for a request that `place` finds unsound."""
+        levels = self.levels(request.flavor)
+        if not levels:
+            return {}
+        if request.topology_request is None or not request.topology_request.explicit:
+            request = replace(request, implied=True)
+        room = Attempt(self._capacity(request.flavor), request, empty=empty).room()
+        if isinstance(room, str):
+            return {}
+        return {name: pods_per_domain(room, level) for level, name in enumerate(levels)}
+
+    def _capacity(self, flavor: str) -> FreeCapacity:
+        if flavor not in self._capacities:
+            seen = self._sharing if flavor in self._sharing else (flavor,)
+            ledgers = [self._simulated[flavor], *(self._booked[name] for name in seen)]
+            self._capacities[flavor] = FreeCapacity(self._layout.tree(flavor), self._foreign, ledgers)
+        return self._capacities[flavor]
+
+    def _seen_by(self, flavor: str, uses: list[TopologyUse]) -> list[TopologyUse]:
+        return [use for use in uses if use.flavor == flavor or {use.flavor, flavor} <= self._sharing]
+
+    def _place(self, requests: Sequence[PodSetRequest], empty: bool) -> Placements | _Refusal:
+        placed: Placements = {}
+        taken: list[TopologyUse] = []
+        for group in _groups(requests):
+            workers = group[0]
+            if workers.flavor not in self._layout.flavors:
+                return _without_topology(workers)
+            if len(group) > 2:
+                return _Refusal(workers, "a pod set group holds one leader and one set of workers, not more")
+            leader = None
+            if len(group) == 2:
+                workers, leader = sorted(group, key=lambda request: -request.count)
+            attempt = Attempt(
+                self._capacity(workers.flavor), workers, leader, self._seen_by(workers.flavor, taken), empty
+            )
+            found = attempt.run(mixed_profile=self._mixed_profile)
+            if isinstance(found, str):
+                return _Refusal(workers, found, attempt)
+            placed.update(found)
+            for request in group:
+                taken.append(TopologyUse(request.flavor, request.requests, found[request.name].counts))
+        return placed
+
+    def _replace(
+        self, requests: Sequence[PodSetRequest], current: Mapping[str, Placement], node: str
+    ) -> Placements | _Refusal:
+        placed = dict(current)
+        taken: list[TopologyUse] = []
+        hit = [request for request in requests if request.name in current and (node,) in current[request.name].counts]
+        for request in (request for group in _groups(hit) for request in group):
+            if request.flavor not in self._layout.flavors:
+                return _without_topology(request)
+            capacity, kept = self._capacity(request.flavor), dict(current[request.name].counts)
+            lost = kept.pop((node,))
+            attempt = replacement_attempt(capacity, request, kept, lost, self._seen_by(request.flavor, taken))
+            if isinstance(attempt, str):
+                return _Refusal(request, attempt)
+            found = attempt.run(mixed_profile=self._mixed_profile)
+            if isinstance(found, str):
+                return _Refusal(request, found, attempt)
+            levels, added = found[request.name]
+            if not added:
+                return _Refusal(request, f"cannot find replacement assignment for unhealthy node: {node}")
+            placed[request.name] = Placement(levels, merged(capacity.tree, kept, added))
+            taken.append(TopologyUse(request.flavor, request.requests, added))
+        return placed
+
+
+def _groups(requests: Sequence[PodSetRequest]) -> Iterable[list[PodSetRequest]]:
+    """Pod sets that are placed together, by flavor name and then in spec order."""
+    if len(requests) == 1:
+        return [[requests[0]]] if requests[0].count else []
+    groups: dict[tuple[str, str | int], list[PodSetRequest]] = {}
+    for position, request in enumerate(sorted(requests, key=lambda request: request.flavor)):
+        if request.count:
+            name = request.topology_request.pod_set_group_name if request.topology_request else None
+            groups.setdefault((request.flavor, position if name is None else name), []).append(request)
+    return groups.values()
+
+
+def _without_topology(request: PodSetRequest) -> _Refusal:
+    return _Refusal(request, f'Flavor "{request.flavor}" information missing in TAS cache')

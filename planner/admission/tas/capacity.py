@@ -1,0 +1,92 @@
+"""What is free in each leaf of a flavor, kept up to date as usage changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from planner.admission.tas.model import TopologyUse, with_pod_slot
+from planner.admission.tas.tree import DomainTree
+from planner.kube.quantity import Amounts
+from planner.kube.workloads import Domain
+from planner.snapshot.nodes import Column, NodeLoad
+
+# Beyond any real domain; it keeps an absurd request from overflowing the arrays.
+MAX_AMOUNT = 2**56
+
+Columns = dict[str, Column]
+"""Per resource, an amount for each leaf."""
+
+
+class Ledger:
+    """Amounts held per resource and domain name. They outlive any one tree, so nodes can come and go."""
+
+    def __init__(self) -> None:
+        self.held: dict[str, dict[Domain, int]] = {}
+
+    def add(self, taken: Amounts, counts: Mapping[Domain, int], times: int) -> None:
+        for resource, each in taken.items():
+            held = self.held.setdefault(resource, {})
+            for domain, count in counts.items():
+                held[domain] = held.get(domain, 0) + min(each * count, MAX_AMOUNT) * times
+
+
+class FreeCapacity:
+    """Columns are built from the ledgers on first use; after that the owner reports every change."""
+
+    def __init__(self, tree: DomainTree, foreign: NodeLoad, ledgers: Sequence[Ledger]) -> None:
+        self.tree, self._foreign, self._ledgers = tree, foreign, ledgers
+        self._when_empty: Columns = {}
+        self._now: Columns = {}
+
+    def columns(self, resources: Iterable[str], *, empty: bool = False, assumed: Sequence[TopologyUse] = ()) -> Columns:
+        """Free amounts of at least these resources, less the `assumed` usage. Never write to them."""
+        kept = self._when_empty if empty else self._now
+        for resource in resources:
+            if resource not in kept:
+                self._build(resource)
+        if not assumed:
+            return kept
+        free = {resource: kept[resource].copy() for resource in resources}
+        for use in assumed:
+            self._subtract(free, with_pod_slot(use.requests), use.counts, 1)
+        return free
+
+    def add_usage(self, taken: Amounts, counts: Mapping[Domain, int], times: int) -> None:
+        self._subtract(self._now, taken, counts, times)
+
+    def add_foreign(self, node: str, taken: Amounts, times: int) -> None:
+        leaf = self.tree.leaf_of_node.get(node)
+        if leaf is not None:
+            for columns in (self._when_empty, self._now):
+                self._subtract(columns, taken, {self.tree.domains[leaf]: 1}, times)
+
+    def _subtract(self, columns: Columns, taken: Amounts, counts: Mapping[Domain, int], times: int) -> None:
+        leaf_of = self.tree.leaf_of
+        for domain, count in counts.items():
+            leaf = leaf_of.get(domain)
+            if leaf is not None:
+                for resource, each in taken.items():
+                    if resource in columns:
+                        columns[resource][leaf] -= min(each * count, MAX_AMOUNT) * times
+
+    def _build(self, resource: str) -> None:
+        tree = self.tree
+        free = tree.per_leaf(tree.index.allocatable(resource) - self._foreign.column(tree.index, resource))
+        used = [0] * len(free)
+        for ledger in self._ledgers:
+            held = ledger.held.get(resource, {})
+            for domain in held.keys() & tree.leaf_of.keys():
+                used[tree.leaf_of[domain]] += held[domain]
+        self._when_empty[resource] = free
+        self._now[resource] = free - np.array(used, dtype=np.int64)
+
+
+def pods_that_fit(free: Columns, taken: Amounts) -> Column:
+    """Per leaf. `taken` includes the `pods` slot."""
+    pods: Column = free["pods"] // min(taken["pods"], MAX_AMOUNT)
+    for resource, each in taken.items():
+        if resource != "pods":
+            np.minimum(pods, free[resource] // min(each, MAX_AMOUNT), out=pods)
+    return np.maximum(pods, 0, out=pods)

@@ -1,0 +1,149 @@
+"""Why a placement failed: the best domain of each level, and the nodes that each filter removed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from planner.admission.tas.attempt import Attempt
+from planner.admission.tas.capacity import MAX_AMOUNT
+from planner.admission.tas.room import Room
+from planner.admission.tas.tree import DomainTree
+from planner.kube.taints import first_untolerated
+from planner.kube.workloads import Domain
+from planner.snapshot.nodes import Mask
+
+NodeFilter = Literal[
+    "flavor labels",
+    "missing level label",
+    "not ready",
+    "cordoned",
+    "taint",
+    "selector",
+    "affinity",
+    "domain",
+    "resource",
+]
+_KUEUE_WORDS = {
+    "taint": 'taint "{}"',
+    "selector": "nodeSelector",
+    "affinity": "affinity",
+    "domain": "topologyDomain",
+    "resource": 'resource "{}"',
+}
+
+
+class Removal(NamedTuple):
+    """A node counts once, under the first filter that removes it."""
+
+    filter: NodeFilter
+    detail: str
+    """The level label, taint or resource; empty for the other filters."""
+    nodes: int
+
+
+class BestDomain(NamedTuple):
+    level: str
+    domain: Domain
+    """Its full path."""
+    pods: int
+    """The workers that fit there, in whole slices and beside their leader."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    pod_set: str
+    flavor: str
+    count: int
+    message: str
+    """As Kueue words it."""
+    best: tuple[BestDomain, ...] = ()
+    """Widest level first."""
+    nodes: int = 0
+    """In the whole cluster."""
+    removed: tuple[Removal, ...] = ()
+
+    def __str__(self) -> str:
+        parts = [self.message]
+        if self.best:
+            fitting = (f"{best.level} {'/'.join(best.domain)} fits {best.pods}" for best in self.best)
+            parts.append(f"Best domain per level, for {self.count} pod(s): {'; '.join(fitting)}")
+        if self.removed:
+            removals = (f"{f'{name} {detail}'.strip()}: {nodes}" for name, detail, nodes in self.removed)
+            parts.append(f"Removed from the cluster's {self.nodes} node(s): {', '.join(removals)}")
+        return ". ".join(parts)
+
+
+def pods_per_domain(room: Room, level: int) -> dict[Domain, int]:
+    """The workers that each domain could be given, by full path."""
+    places = room.alone(level).places
+    if room.has_leader:
+        can_lead, led = room.led(level)
+        places = led.places * can_lead
+    return dict(zip(room.tree.paths[level], (places * room.place_size(level)).tolist(), strict=True))
+
+
+def diagnose(attempt: Attempt, reason: str) -> Explanation:
+    request, tree, room = attempt.workers, attempt.capacity.tree, attempt.room()
+    if isinstance(room, str):
+        return Explanation(request.name, request.flavor, request.count, reason)
+    best = [
+        BestDomain(name, *max(pods_per_domain(room, level).items(), key=lambda fitting: fitting[1]))
+        for level, name in enumerate(tree.flavor.levels)
+        if tree.domains
+    ]
+    dropped = _dropped_leaves(attempt, room)
+    if dropped:
+        # Kueue says "nodes" but counts leaves, which are racks where the lowest level is a rack.
+        counted = (f"{_KUEUE_WORDS[name].format(detail)}: {mask.sum()}" for name, detail, mask in dropped)
+        reason += f". Total nodes: {len(tree.domains)}; excluded: {', '.join(sorted(counted))}"
+    sizes = tree.per_leaf(tree.index.everything.astype(np.int64))
+    removed = (*_outside(tree), *(Removal(name, detail, int(sizes[mask].sum())) for name, detail, mask in dropped))
+    return Explanation(request.name, request.flavor, request.count, reason, tuple(best), len(tree.index), removed)
+
+
+class _Sieve:
+    def __init__(self, size: int) -> None:
+        self.left: Mask = np.ones(size, dtype=bool)
+        self.dropped: list[tuple[NodeFilter, str, Mask]] = []
+
+    def keep(self, passing: Mask, name: NodeFilter, detail: str = "") -> None:
+        failing = self.left & ~passing
+        if failing.any():
+            self.dropped.append((name, detail, failing))
+            self.left &= passing
+
+
+def _outside(tree: DomainTree) -> list[Removal]:
+    """The nodes that are not part of the flavor, of which Kueue's message says nothing."""
+    index = tree.index
+    sieve = _Sieve(len(index))
+    sieve.keep(index.with_labels(tree.flavor.node_labels), "flavor labels")
+    for level in tree.flavor.levels:
+        codes, column = index.label_codes(level)
+        sieve.keep(column != codes.get(None, -1), "missing level label", level)
+    sieve.keep(index.ready, "not ready")
+    sieve.keep(~index.cordoned, "cordoned")
+    return [Removal(name, detail, int(mask.sum())) for name, detail, mask in sieve.dropped]
+
+
+def _dropped_leaves(attempt: Attempt, room: Room) -> list[tuple[NodeFilter, str, Mask]]:
+    tree = room.tree
+    sieve = _Sieve(len(tree.domains))
+    tolerated, selected, affine = tree.filters(attempt.workers)
+    tolerations = attempt.workers.tolerations + tree.flavor.tolerations
+    tainted: dict[str, list[int]] = {}
+    for leaf in np.flatnonzero(~tolerated).tolist():
+        taint = first_untolerated(tree.index.nodes[tree.leaf_nodes[leaf]].spec.taints, tolerations)
+        tainted.setdefault(str(taint), []).append(leaf)
+    for name, leaves in sorted(tainted.items()):
+        sieve.keep(~np.isin(tree.numbers, leaves), "taint", name)
+    sieve.keep(selected, "selector")
+    sieve.keep(affine, "affinity")
+    if attempt.within is not None:
+        sieve.keep(attempt.within, "domain")
+    for resource, each in sorted(room.worker.items()):
+        sieve.keep(room.free[resource] >= min(each, MAX_AMOUNT), "resource", resource)
+    return sieve.dropped

@@ -1,0 +1,61 @@
+"""What is asked of topology-aware scheduling, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from planner.kube.quantity import Amounts
+from planner.kube.selectors import NodeSelector
+from planner.kube.taints import Toleration
+from planner.kube.workloads import Domain, TopologyRequest
+
+
+@dataclass(frozen=True, slots=True)
+class PodSetRequest:
+    name: str
+    flavor: str
+    count: int
+    requests: Amounts
+    """The raw request of one pod, without its `pods` slot."""
+    topology_request: TopologyRequest | None = None
+    implied: bool = False
+    """It asks for no topology, but its ClusterQueue has only topology flavors."""
+    node_selector: Mapping[str, str] = field(default_factory=dict)
+    affinity: NodeSelector | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    """The pod's own; the flavor's are added when it is placed."""
+
+
+class TopologyUse(NamedTuple):
+    """What one pod set holds. `requests` is one pod's, without its `pods` slot."""
+
+    flavor: str
+    requests: Amounts
+    counts: Mapping[Domain, int]
+
+
+class Placement(NamedTuple):
+    """A pod set's topology assignment, with its domains in path order."""
+
+    levels: tuple[str, ...]
+    counts: dict[Domain, int]
+
+
+class PlacementFailure(NamedTuple):
+    pod_set: str
+    flavor: str
+    reason: str
+    """Kueue's message, without the count of excluded nodes that an explanation adds."""
+
+
+Placements = dict[str, Placement]
+"""By pod set name."""
+
+
+def with_pod_slot(requests: Amounts) -> Amounts:
+    """All that a pod takes from its node."""
+    taken = {resource: each for resource, each in requests.items() if each > 0}
+    taken["pods"] = taken.get("pods", 0) + 1
+    return taken
