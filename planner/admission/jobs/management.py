@@ -1,0 +1,82 @@
+"""Whether Kueue manages a job, and in which LocalQueue."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from planner.admission.jobs.kinds import JOB_KINDS
+from planner.kube.core import Namespace
+from planner.kube.meta import KubeObject, object_key
+from planner.kube.queues import LocalQueue
+from planner.kube.workloads import Workload
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.settings import Settings
+from planner.snapshot.snapshot import Snapshot
+
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+_NAME_LABEL = "kubernetes.io/metadata.name"
+_KINDS_THAT_ENABLE_PODS = ("Pod", "Deployment", "StatefulSet", "LeaderWorkerSet")
+_MAX_ANCESTORS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Management:
+    queue: str = ""
+    unmanaged_because: str = ""
+    caveats: tuple[Caveat, ...] = ()
+
+
+def management(job: KubeObject, snapshot: Snapshot, settings: Settings) -> Management:
+    queue = job.metadata.labels.get(QUEUE_LABEL, "")
+    if not queue and object_key(job.namespace, "default") in snapshot.all(LocalQueue):
+        queue = "default"
+    if not queue and not settings.configuration.manage_jobs_without_queue_name:
+        return Management(unmanaged_because=f"it has no {QUEUE_LABEL} label")
+    if not _is_enabled(job.kind, settings):
+        return Management(unmanaged_because=f"{JOB_KINDS[job.kind].framework} is not in integrations.frameworks")
+    selector = settings.managed_namespaces
+    namespace = snapshot.all(Namespace).get(job.namespace)
+    if namespace is None:
+        keys = {*selector.match_labels, *(requirement.key for requirement in selector.match_expressions)}
+        if keys - {_NAME_LABEL}:
+            message = (
+                f"The snapshot has no Namespace {job.namespace}, whose labels decide whether Kueue manages its jobs. "
+                "It is taken to pass managedJobsNamespaceSelector."
+            )
+            return Management(queue, caveats=(Caveat("inferred", f"Namespace {job.namespace}", message),))
+    if not selector.matches(namespace.labels if namespace else {_NAME_LABEL: job.namespace}):
+        return Management(unmanaged_because=f"its namespace {job.namespace} fails managedJobsNamespaceSelector")
+    return Management(queue)
+
+
+def _is_enabled(kind: str, settings: Settings) -> bool:
+    if settings.origin is None:
+        return True
+    kinds = _KINDS_THAT_ENABLE_PODS if kind == "Pod" else (kind,)
+    return any(JOB_KINDS[each].framework in settings.configuration.integrations.frameworks for each in kinds)
+
+
+def managed_ancestor(job: KubeObject, snapshot: Snapshot, settings: Settings) -> str:
+    """The title of the owner whose Workload covers this job; empty if there is none."""
+    child = job
+    for _ in range(_MAX_ANCESTORS):
+        owner = child.owner
+        # A Deployment has no Workload: each of its pods has one.
+        if owner is None or not owner.controller or owner.kind == "Deployment":
+            break
+        key = object_key(job.namespace, owner.name)
+        parent = snapshot.of_kind(owner.kind).get(key)
+        if parent is None:
+            return f"{owner.kind} {key}" if (owner.kind, key) in snapshot.derived(_workload_owners, "Workload") else ""
+        if parent.kind in JOB_KINDS and not management(parent, snapshot, settings).unmanaged_because:
+            return parent.title
+        child = parent
+    return ""
+
+
+def _workload_owners(snapshot: Snapshot) -> set[tuple[str, str]]:
+    return {
+        (owner.kind, object_key(workload.namespace, owner.name))
+        for workload in snapshot.all(Workload).values()
+        for owner in workload.metadata.owner_references
+    }

@@ -1,0 +1,283 @@
+"""What becomes of a job once it is submitted: Workloads for Kueue, pods outside Kueue, or nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from planner.admission.jobs.kinds import ELASTIC, JOB_KINDS
+from planner.admission.jobs.management import QUEUE_LABEL, managed_ancestor, management
+from planner.admission.jobs.pods import (
+    FAST_ADMISSION,
+    GROUP_NAME,
+    GROUP_TOTAL,
+    ROLE_HASH,
+    as_created,
+    counts_in_group,
+    group_total,
+    pod_group_name,
+    pod_role,
+    role_hash,
+)
+from planner.admission.jobs.priority import PRIORITY_LABEL, pod_priority, workload_priority
+from planner.admission.jobs.shape import JobShape, Role
+from planner.admission.jobs.topology import TOPOLOGY_ANNOTATIONS, check_groups, topology_request
+from planner.errors import InputError, suggest
+from planner.kube.convert import convert
+from planner.kube.core import Job
+from planner.kube.meta import Condition, KubeObject, Model, ObjectMeta, OwnerReference, is_true
+from planner.kube.pods import Pod, PodTemplate
+from planner.kube.validation_basics import (
+    check_count,
+    check_object_name,
+    check_pod_spec,
+    check_size,
+    check_unique,
+    is_extended_resource,
+    resource_blocks,
+)
+from planner.kube.workloads import PodSet, Workload, WorkloadSpec
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.settings import Settings, kueue_settings
+from planner.snapshot.snapshot import Snapshot
+
+__all__ = [
+    "JobPlan",
+    "is_job_kind",
+    "job_finished",
+    "plan_job",
+    "plan_pod_group",
+    "pod_group_name",
+    "replaces_deleted_pods",
+]
+
+MAX_POD_SETS = 18
+_PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
+_COPIED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", ELASTIC)
+
+
+@dataclass(frozen=True, slots=True)
+class JobPlan:
+    managed: bool
+    reason: str = ""
+    """Why Kueue does not manage the job, or why it creates no Workload for it."""
+    workloads: tuple[Workload, ...] = ()
+    """As Kueue would create them: no uid, timestamps or status."""
+    outside: tuple[PodSet, ...] = ()
+    """The pods that an unmanaged job starts at once."""
+    caveats: tuple[Caveat, ...] = ()
+
+
+class _Status(Model, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    job_deployment_status: str = ""
+
+
+def is_job_kind(kind: str) -> bool:
+    return kind in JOB_KINDS
+
+
+def replaces_deleted_pods(kind: str) -> bool:
+    """Whether an owner of this kind makes a new pod for one that is evicted or deleted."""
+    return kind not in ("", "Pod", "Workload", "Node")
+
+
+def job_finished(job: KubeObject) -> bool:
+    if isinstance(job, Pod):
+        return job.terminated
+    if isinstance(job, Job):
+        return is_true(job.status.conditions, "Complete") or is_true(job.status.conditions, "Failed")
+    if job.kind not in ("JobSet", "RayJob", "PyTorchJob", "MPIJob"):
+        return False
+    try:
+        status = convert((job.raw or {}).get("status") or {}, _Status, field="status")
+    except InputError as error:
+        raise error.within(file=job.source, object=job.title) from None
+    return status.job_deployment_status in ("Complete", "Failed", "ValidationFailed") or any(
+        is_true(status.conditions, ending) for ending in ("Completed", "Succeeded", "Failed")
+    )
+
+
+def plan_job(job: KubeObject, snapshot: Snapshot) -> JobPlan:
+    """A Pod that belongs to a group is planned as if it were the group's only one: see `plan_pod_group`."""
+    if isinstance(job, Pod) and (pod_group_name(job) or GROUP_TOTAL in job.metadata.annotations):
+        return plan_pod_group([job], snapshot)
+    settings = kueue_settings(snapshot)
+    try:
+        if job.kind not in JOB_KINDS:
+            raise InputError(
+                "it is not a kind of job that is modelled", field="kind", mend=suggest(job.kind, JOB_KINDS)
+            )
+        return _plan(job, JOB_KINDS[job.kind].shape(job), snapshot, settings)
+    except InputError as error:
+        raise error.within(file=job.source, object=job.title) from None
+
+
+def plan_pod_group(pods: Iterable[Pod], snapshot: Snapshot) -> JobPlan:
+    """The one Workload of the Pods that share a namespace and a group name. It is named as the group is."""
+    settings = kueue_settings(snapshot)
+    members = sorted(filter(counts_in_group, pods), key=lambda pod: pod.name)
+    if not members:
+        return JobPlan(True, "no pod of the group can run")
+    first = pod = members[0]
+    try:
+        for pod in members:
+            check_pod_spec(pod.spec, "spec")
+        pod = first
+        if management(first, snapshot, settings).unmanaged_because:
+            return _plan(first, JobShape(_group_roles(members, snapshot)), snapshot, settings)
+        total = group_total(first)
+        check_object_name(pod_group_name(first), f"metadata.labels[{GROUP_NAME}]")
+        for pod in members:
+            if (group_total(pod), pod.metadata.labels.get(QUEUE_LABEL)) != (
+                total,
+                first.metadata.labels.get(QUEUE_LABEL),
+            ):
+                return JobPlan(True, f"the pods {first.name} and {pod.name} differ in queue or total count")
+        pod = first
+        if first.metadata.annotations.get(FAST_ADMISSION) == "true":
+            roles: tuple[Role, ...] = (dataclasses.replace(_group_roles([first], snapshot)[0], count=total),)
+        elif len(members) < total:
+            return JobPlan(True, f"the pod group {pod_group_name(first)} has {len(members)} of its {total} pods")
+        else:
+            roles = _group_roles(members[:total], snapshot)
+        return _plan(first, JobShape(roles), snapshot, settings, members[:total])
+    except InputError as error:
+        raise error.within(file=pod.source, object=pod.title) from None
+
+
+def _group_roles(pods: Sequence[Pod], snapshot: Snapshot) -> tuple[Role, ...]:
+    by_role: dict[str, list[Pod]] = {}
+    for pod in pods:
+        name = pod.metadata.annotations.get(ROLE_HASH) or role_hash(
+            as_created(pod.spec, snapshot), pod_priority(pod.spec.priority_class_name, snapshot).value or 0
+        )
+        by_role.setdefault(name, []).append(pod)
+    return tuple(pod_role(alike[0], name, len(alike)) for name, alike in sorted(by_role.items()))
+
+
+def _plan(
+    job: KubeObject, shape: JobShape, snapshot: Snapshot, settings: Settings, group: Sequence[Pod] = ()
+) -> JobPlan:
+    for role in shape.roles:
+        check_count(role.count, role.field.rstrip("."))
+        check_pod_spec(role.template.spec, f"{role.field}spec")
+    if not group and (ancestor := managed_ancestor(job, snapshot, settings)):
+        return JobPlan(True, f"the Workload of {ancestor} covers it")
+    if shape.skipped:
+        return JobPlan(False, shape.skipped)
+    managed = management(job, snapshot, settings)
+    caveats = (*managed.caveats, *_warnings(job, shape))
+    if managed.unmanaged_because:
+        outside = () if shape.suspended or job_finished(job) else _pods_outside(shape, snapshot)
+        return JobPlan(False, managed.unmanaged_because, outside=outside, caveats=caveats)
+    if shape.refusal:
+        field, problem, mend = shape.refusal
+        raise InputError(problem, field=field, mend=mend)
+    if managed.queue:
+        check_object_name(managed.queue, f"metadata.labels[{QUEUE_LABEL}]")
+    pod_sets = _pod_sets(job, shape, snapshot, settings)
+    if reason := _no_workload_because(job, shape, group):
+        return JobPlan(True, reason, caveats=caveats)
+    named = (role.template.spec.priority_class_name for role in shape.roles)
+    priority = workload_priority(job, shape.priority_class or next(filter(None, named), ""), snapshot, settings)
+    if priority.value is None and priority.reference:
+        kind, name = priority.reference.kind, priority.reference.name
+        if not snapshot.lists(kind):
+            message = f"The snapshot lists no {kind}, so jobs that name one get no Workload here. Add them to the dump."
+            caveats += (Caveat("missing", kind, message),)
+        return JobPlan(True, f"its {kind} {name} is not in the snapshot, so Kueue creates no Workload", caveats=caveats)
+    spec = WorkloadSpec(pod_sets, managed.queue, priority.value, priority.reference)
+    workloads = tuple(
+        Workload(metadata=metadata, spec=spec, source=job.source) for metadata in _metadata(job, shape, settings, group)
+    )
+    return JobPlan(True, workloads=workloads, caveats=caveats)
+
+
+def _no_workload_because(job: KubeObject, shape: JobShape, group: Sequence[Pod]) -> str:
+    if all(map(job_finished, group or (job,))):
+        return "it has finished"
+    if shape.copies == 0:
+        return "it is scaled to 0"
+    if prebuilt := job.metadata.annotations.get(_PREBUILT) or job.metadata.labels.get(_PREBUILT):
+        return f"it uses the prebuilt Workload {prebuilt}"
+    return ""
+
+
+def _pods_outside(shape: JobShape, snapshot: Snapshot) -> tuple[PodSet, ...]:
+    copies = 1 if shape.copies is None else shape.copies
+    for role in shape.roles:
+        check_count(role.count * copies, "spec.replicas")
+    return tuple(
+        PodSet(
+            replace(role.template, spec=as_created(role.template.spec, snapshot)),
+            role.name.lower(),
+            role.count * copies,
+        )
+        for role in shape.roles
+        if role.count * copies
+    )
+
+
+def _pod_sets(job: KubeObject, shape: JobShape, snapshot: Snapshot, settings: Settings) -> tuple[PodSet, ...]:
+    check_size(shape.roles, "pod sets", least=1, most=MAX_POD_SETS)
+    check_unique((role.name.lower() for role in shape.roles), "pod set names")
+    pod_sets = []
+    for role in shape.roles:
+        template, request = role.template, None
+        if settings.gate("TopologyAwareScheduling"):
+            field = f"{role.field}metadata.annotations"
+            request = topology_request(template.metadata.annotations, role.indexes, role.count, field)
+        if JOB_KINDS[job.kind].from_pods:
+            template = PodTemplate(spec=as_created(template.spec, snapshot))
+        min_count = role.min_count if settings.gate("PartialAdmission") else None
+        pod_sets.append(PodSet(template, role.name.lower(), role.count, min_count, request))
+    if job.kind != "Pod":
+        check_groups(pod_sets)
+    return tuple(pod_sets)
+
+
+def _metadata(job: KubeObject, shape: JobShape, settings: Settings, group: Sequence[Pod]) -> list[ObjectMeta]:
+    own = job.metadata
+    owners = [
+        OwnerReference(each.kind, each.name, each.metadata.uid, JOB_KINDS[each.kind].api_version, controller=not group)
+        for each in group or (job,)
+    ]
+    copied = settings.configuration.integrations.label_keys_to_copy
+    labels = {key: own.labels[key] for key in copied if key in own.labels}
+    annotations = {key: own.annotations[key] for key in _COPIED_ANNOTATIONS if key in own.annotations}
+    if group:
+        names = [pod_group_name(group[0])]
+        annotations["kueue.x-k8s.io/is-group-workload"] = "true"
+    elif shape.copies is None:
+        names = [_workload_name(job, "")]
+    else:
+        names = [_workload_name(job, f"-{copy}") for copy in range(shape.copies)]
+    shared = ObjectMeta(namespace=own.namespace, labels=labels, annotations=annotations, owner_references=tuple(owners))
+    return [replace(shared, name=name) for name in names]
+
+
+def _workload_name(job: KubeObject, copy: str) -> str:
+    """In Kueue's form. Its suffix hashes the job's uid, which a manifest does not have yet."""
+    suffix = hashlib.sha256(f"{job.title}\n{copy}".encode()).hexdigest()[:5]
+    return f"{job.kind.lower()}-{job.name[:220]}{copy}-{suffix}"
+
+
+def _warnings(job: KubeObject, shape: JobShape) -> list[Caveat]:
+    """Slips that leave the manifest readable, but that its author would want to know of."""
+    messages = []
+    if job.kind != "Pod" and not TOPOLOGY_ANNOTATIONS.isdisjoint(job.metadata.annotations):
+        messages.append("has a topology annotation on itself, which Kueue ignores. Move it to the pod template.")
+    for role in shape.roles:
+        for label in (QUEUE_LABEL, PRIORITY_LABEL):
+            if label in role.template.metadata.labels and label not in job.metadata.labels:
+                messages.append(f"has {label} on a pod template only, where it is not read here. Put it on the job.")
+        for resources, _ in resource_blocks(role.template.spec, ""):
+            for resource in resources.requests:
+                if resource not in resources.limits and is_extended_resource(resource):
+                    messages.append(f"requests {resource} with no limit. The API server needs an equal limit: add it.")
+    return [Caveat("warning", job.title, f"{job.title} {message}") for message in dict.fromkeys(messages)]
