@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+from difflib import get_close_matches
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any
+
+import msgspec
 from msgspec.structs import force_setattr, replace
 
 from planner.errors import InputError
-from planner.kube import core, pods, queues, workloads
+from planner.kube import core, dra, pods, queues, workloads
 from planner.kube.convert import convert
+from planner.kube.dra_versions import to_v1
 from planner.kube.meta import KubeObject, Manifest, Unstructured
+from planner.kube.scrub import COPY_ANNOTATIONS, config_map_matters, scrub
+from planner.kube.versions import KUEUE_GROUP, to_current
+from planner.kube.yaml_text import check_depth
+
+MAX_PODS = 1_000_000
+"""In one pod set, job or topology assignment."""
 
 TYPED_KINDS: dict[str, type[KubeObject]] = {
     model.KIND: model
@@ -15,31 +28,164 @@ TYPED_KINDS: dict[str, type[KubeObject]] = {
         *(core.Node, core.Namespace, core.LimitRange, core.RuntimeClass, core.PriorityClass, core.ConfigMap, core.Job),
         *(pods.Pod, workloads.Workload, queues.ClusterQueue, queues.Cohort, queues.LocalQueue, queues.ResourceFlavor),
         *(queues.Topology, queues.WorkloadPriorityClass, queues.AdmissionCheck),
+        *(dra.ResourceSlice, dra.DeviceClass, dra.ResourceClaim, dra.ResourceClaimTemplate),
     )
 }
-UNSTRUCTURED_KINDS = {
-    **dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet", "JobSet", "RayJob", "RayCluster"), True),
-    **dict.fromkeys(("PyTorchJob", "MPIJob", "LeaderWorkerSet"), True),
-    **dict.fromkeys(("Configuration", "Kueue", "ClusterSizingConfiguration"), False),
+_DRA_GROUP = "resource.k8s.io"
+_NAMESPACED = {
+    "apps": ("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"),
+    "jobset.x-k8s.io": ("JobSet",),
+    "ray.io": ("RayJob", "RayCluster"),
+    "kubeflow.org": ("PyTorchJob", "MPIJob"),
+    "leaderworkerset.x-k8s.io": ("LeaderWorkerSet",),
+    "hypershift.openshift.io": ("HostedCluster", "HostedControlPlane", "NodePool"),
 }
+_CLUSTER_SCOPED = {
+    "config.kueue.x-k8s.io": ("Configuration",),
+    "kueue.openshift.io": ("Kueue",),
+    "scheduling.hypershift.openshift.io": ("ClusterSizingConfiguration",),
+    KUEUE_GROUP: ("MultiKueueCluster", "MultiKueueConfig", "ProvisioningRequestConfig"),
+    _DRA_GROUP: ("DeviceTaintRule",),
+    "karpenter.sh": ("KarpenterNodePool",),
+}
+UNSTRUCTURED_KINDS: dict[str, bool] = {
+    kind: scope is _NAMESPACED for scope in (_NAMESPACED, _CLUSTER_SCOPED) for kinds in scope.values() for kind in kinds
+}
+"""Whether each is namespaced. Karpenter's NodePool is held as `KarpenterNodePool`, apart from HyperShift's."""
+GROUPS: dict[str, str] = {
+    **{kind: model.API_VERSION.rpartition("/")[0] for kind, model in TYPED_KINDS.items()},
+    **{kind: group for scope in (_NAMESPACED, _CLUSTER_SCOPED) for group, kinds in scope.items() for kind in kinds},
+}
+_BUILT_IN_GROUPS = ("", "apps", "batch")
 
 
 def is_namespaced(kind: str) -> bool:
     return TYPED_KINDS[kind].NAMESPACED if kind in TYPED_KINDS else UNSTRUCTURED_KINDS.get(kind, False)
 
 
+def plural(kind: str) -> str:
+    """The kind's name in URLs, roles and file names."""
+    word = kind.removeprefix("Karpenter").lower()
+    return f"{word}es" if word.endswith("s") else f"{word[:-1]}ies" if word.endswith("y") else f"{word}s"
+
+
+@lru_cache(maxsize=1024)
+def known_kind(api_version: str, kind: str) -> str:
+    """The kind under which a snapshot holds such objects; empty if none, as for another API group's `Job`."""
+    group = api_version.rpartition("/")[0]
+    if (group, kind) == ("karpenter.sh", "NodePool"):
+        return "KarpenterNodePool"
+    if kind in GROUPS and (not api_version or group == GROUPS[kind]):
+        return kind
+    if kind in GROUPS and (group in _BUILT_IN_GROUPS or get_close_matches(group, [GROUPS[kind]], cutoff=0.88)):
+        mend = f"Its API group is {GROUPS[kind]}." if GROUPS[kind] else "Write v1."
+        raise InputError(f"{api_version} has no kind {kind}", field="apiVersion", mend=mend)
+    siblings = {known.lower(): known for known, its_group in GROUPS.items() if its_group == group}
+    if nearest := get_close_matches(kind.lower(), siblings, n=1, cutoff=0.9):
+        raise InputError(f"{kind!r} is not a kind", field="kind", mend=f"Did you mean {siblings[nearest[0]]!r}?")
+    return ""
+
+
+def generated_name(manifest: Manifest, occurrence: int = 0) -> str:
+    """A name for a manifest that has only `generateName`; the same one in every run."""
+    return f"{manifest['metadata']['generateName']}{sha256(ascii((manifest, occurrence)).encode()).hexdigest()[:5]}"
+
+
+def describe(manifest: Manifest) -> str:
+    """`Kind namespace/name` for messages, however malformed the manifest is."""
+    metadata = manifest.get("metadata")
+    parts = [metadata.get(key) for key in ("namespace", "name")] if isinstance(metadata, dict) else []
+    return f"{manifest.get('kind') or 'object'!s:.80} {'/'.join(f'{part!s:.253}' for part in parts if part)}".strip()
+
+
 def to_object(manifest: Manifest, source: str = "") -> KubeObject | None:
-    """The typed object, or None for a kind that no answer depends on."""
-    kind = manifest.get("kind", "")
-    if kind not in TYPED_KINDS and kind not in UNSTRUCTURED_KINDS:
-        return None
+    """The typed object, or None for one that no answer depends on."""
     try:
-        data = {"metadata": {"name": "kueue"}, **manifest} if kind == "Configuration" else manifest
-        item = convert(data, TYPED_KINDS.get(kind, Unstructured))
+        api_version, declared = manifest.get("apiVersion") or "", manifest.get("kind")
+        if not declared or not isinstance(declared, str):
+            raise InputError("it has no kind", field="kind", mend="Add one, such as `kind: Job`.")
+        if not isinstance(api_version, str):
+            raise InputError("it is not text", field="apiVersion", mend="Write it as in `apiVersion: batch/v1`.")
+        kind = known_kind(api_version, declared)
+        if not kind or (kind == "ConfigMap" and not config_map_matters(manifest)):
+            return None
+        return _decode(manifest, kind, source)
     except InputError as error:
-        raise error.within(file=source, object=f"{kind} {manifest.get('metadata', {}).get('name', '')}") from None
-    if is_namespaced(kind) and not item.namespace:
-        force_setattr(item, "metadata", replace(item.metadata, namespace="default"))
+        raise InputError(
+            error.problem, file=source, object=describe(manifest), field=error.field, mend=error.mend
+        ) from None
+    except RecursionError:
+        raise InputError("it is nested too deeply", file=source, mend="No manifest is; check the file.") from None
+
+
+def _decode(manifest: Manifest, kind: str, source: str) -> KubeObject:
+    model = TYPED_KINDS.get(kind, Unstructured)
+    raw = None
+    if model.KEPT_WHOLE:
+        raw = manifest = _own_copy(manifest)
+        if UNSTRUCTURED_KINDS.get(kind):
+            raw = scrub(manifest)
+    metadata = manifest.get("metadata")
+    if kind == "Configuration":
+        manifest = {**manifest, "metadata": {"name": "kueue"}}
+    elif isinstance(metadata, dict) and not metadata.get("name") and metadata.get("generateName"):
+        manifest = {**manifest, "metadata": {**metadata, "name": generated_name(manifest)}}
+    if model is not Unstructured and GROUPS[kind] in (KUEUE_GROUP, _DRA_GROUP):
+        manifest = to_current(manifest) if GROUPS[kind] == KUEUE_GROUP else to_v1(manifest)
+    item = convert(manifest, model)
+    if model is Unstructured:
+        force_setattr(item, "declared_kind", kind)
+    return completed(item, source, raw)
+
+
+def _own_copy(manifest: Manifest) -> Manifest:
+    try:
+        copy: Manifest = msgspec.to_builtins(manifest, str_keys=True)
+    except TypeError as error:
+        raise InputError(str(error), mend="Use only text, numbers, booleans, lists and dicts.") from None
+    _check_tree(copy, 1)
+    return copy
+
+
+def _check_tree(value: Any, depth: int) -> None:
+    check_depth(depth)
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(child, dict | list):
+            _check_tree(child, depth + 1)
+        elif key in ("replicas", "parallelism", "numOfHosts", "size") and isinstance(child, int):
+            _check_pods(child, key)
+
+
+def _check_pods(count: int, field: str) -> None:
+    if not 0 <= count <= MAX_PODS:
+        raise InputError(f"{count} is not a usable number of pods", field=field, mend=f"Give 0 to {MAX_PODS:,}.")
+
+
+def _check_workload(workload: workloads.Workload) -> None:
+    for pod_set in workload.spec.pod_sets:
+        _check_pods(pod_set.count, "spec.podSets[].count")
+    for assigned in workload.status.admission.pod_set_assignments if workload.status.admission else ():
+        _check_pods(assigned.count or 0, "status.admission.podSetAssignments[].count")
+        if assigned.topology_assignment:
+            domains = sum(abs(part.domain_count) for part in assigned.topology_assignment.slices)
+            _check_pods(domains, "status.admission.podSetAssignments[].topologyAssignment")
+
+
+def completed(item: KubeObject, source: str, raw: Manifest | None = None) -> KubeObject:
+    """Finish an object that was just decoded and that nothing else holds yet."""
+    metadata, kind = item.metadata, type(item)
+    if not metadata.name:
+        raise InputError("it has no name", field="metadata.name", mend="Add one.")
+    namespaced = is_namespaced(item.kind) if kind is Unstructured else kind.NAMESPACED
+    if namespaced != bool(metadata.namespace):
+        force_setattr(item, "metadata", replace(metadata, namespace="default" if namespaced else ""))
+    if metadata.annotations:
+        for name in COPY_ANNOTATIONS:
+            metadata.annotations.pop(name, None)
+    if isinstance(item, workloads.Workload):
+        _check_workload(item)
+    elif isinstance(item, core.Job):
+        _check_pods(item.spec.parallelism, "spec.parallelism")
     force_setattr(item, "source", source)
-    force_setattr(item, "raw", manifest if item.KEPT_WHOLE else None)
+    force_setattr(item, "raw", raw)
     return item

@@ -13,7 +13,6 @@ from planner.errors import InputError
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
-"""Values that the aliases of one text may stand for, in all."""
 MAX_ALIASED_CHARACTERS = 100_000_000
 
 _WORDS: dict[str, object] = {
@@ -43,6 +42,21 @@ def bare_scalar(text: str) -> object:
     if _FLOAT.fullmatch(digits) and math.isfinite(number := float(digits)):
         return int(number) if number.is_integer() and abs(number) < 1e21 else number
     return text
+
+
+@dataclass
+class AliasBudget:
+    """What aliases have stood for so far. Texts that are read together share one."""
+
+    values: int = 0
+    characters: int = 0
+
+    def spend(self, values: int, characters: int) -> None:
+        self.values += values
+        self.characters += characters
+        if self.values > MAX_ALIASED_VALUES or self.characters > MAX_ALIASED_CHARACTERS:
+            limit = f"{MAX_ALIASED_VALUES:,} values or {MAX_ALIASED_CHARACTERS:,} characters"
+            raise InputError(f"its aliases expand past {limit}", mend="Write the values out, or use fewer aliases.")
 
 
 @dataclass(slots=True)
@@ -79,11 +93,11 @@ def _add(parent: _Open, value: Any) -> None:
         parent.key = _NO_KEY
 
 
-def _build(events: Iterable[Any], first_line: int) -> Iterator[Any]:
+def _build(events: Iterable[Any], first_line: int, budget: AliasBudget) -> Iterator[Any]:
     """Documents from parser events, without recursion, so that depth is ours to refuse."""
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int, int, int]] = {}
-    values = characters = aliased_values = aliased_characters = 0
+    values = characters = 0
     for event in events:
         name, height = type(event).__name__, 0
         try:
@@ -98,7 +112,7 @@ def _build(events: Iterable[Any], first_line: int) -> Iterator[Any]:
             elif name in ("MappingStartEvent", "SequenceStartEvent"):
                 stack.append(_Open({} if name[0] == "M" else [], event.anchor, values, characters))
                 values += 1
-                _check_depth(len(stack))
+                check_depth(len(stack))
                 continue
             elif name in ("MappingEndEvent", "SequenceEndEvent"):
                 closed = stack.pop()
@@ -110,11 +124,9 @@ def _build(events: Iterable[Any], first_line: int) -> Iterator[Any]:
                 if event.anchor not in anchors:
                     raise InputError(f"the alias *{event.anchor} has no anchor", mend="Define it above, or quote it.")
                 value, more_values, more_characters, height = anchors[event.anchor]
-                values, aliased_values = values + more_values, aliased_values + more_values
-                characters, aliased_characters = characters + more_characters, aliased_characters + more_characters
-                if aliased_values > MAX_ALIASED_VALUES or aliased_characters > MAX_ALIASED_CHARACTERS:
-                    raise InputError("its aliases expand past the limit", mend="Write the values out, or use fewer.")
-                _check_depth(len(stack) + height)
+                values, characters = values + more_values, characters + more_characters
+                budget.spend(more_values, more_characters)
+                check_depth(len(stack) + height)
                 value = _copy(value)
             else:
                 continue
@@ -128,7 +140,7 @@ def _build(events: Iterable[Any], first_line: int) -> Iterator[Any]:
             raise
 
 
-def _check_depth(depth: int) -> None:
+def check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
         raise InputError(f"it is nested more than {MAX_DEPTH} levels deep", mend="No manifest is; check the file.")
 
@@ -140,12 +152,15 @@ def _copy(value: Any) -> Any:
     return [_copy(child) for child in value] if isinstance(value, list) else value
 
 
-def parse_documents(text: str, source: str = "", *, first_line: int = 1) -> list[Any]:
+def parse_documents(
+    text: str, source: str = "", *, first_line: int = 1, budget: AliasBudget | None = None
+) -> list[Any]:
     """Every document that is not empty, as the plain data of JSON."""
     import yaml
 
     try:
-        return list(_build(yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)), first_line))
+        events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return list(_build(events, first_line, budget or AliasBudget()))
     except InputError as error:
         raise error.within(file=source) from None
     except yaml.MarkedYAMLError as error:

@@ -1,0 +1,64 @@
+"""Older versions of Kueue's API, rewritten as v1beta2."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from planner.errors import InputError
+from planner.kube.meta import Manifest
+from planner.kube.queues import KUEUE_API
+
+KUEUE_GROUP = "kueue.x-k8s.io"
+_OLDER = (f"{KUEUE_GROUP}/v1beta1", f"{KUEUE_GROUP}/v1alpha1")
+
+
+def to_current(manifest: Manifest) -> Manifest:
+    """The manifest in v1beta2. The argument is left alone, and malformed parts are left for decoding to report."""
+    version = manifest.get("apiVersion") or KUEUE_API
+    if version == KUEUE_API:
+        return manifest
+    if version not in _OLDER:
+        raise InputError(f"{version} is not supported", field="apiVersion", mend=f"Use {KUEUE_API} or v1beta1.")
+    converted = {key: dict(value) if isinstance(value, dict) else value for key, value in manifest.items()}
+    converted["apiVersion"] = KUEUE_API
+    spec, status = (part if isinstance(part := converted.get(key), dict) else {} for key in ("spec", "status"))
+    match manifest.get("kind"):
+        case "ClusterQueue":
+            _convert_cluster_queue(spec)
+        case "Cohort":
+            _rename(spec, "parent", "parentName")
+        case "LocalQueue":
+            _rename(status, "flavorUsage", "flavorsUsage")
+        case "AdmissionCheck":
+            spec.pop("retryDelayMinutes", None)
+        case "Workload":
+            _convert_priority_class(spec)
+            _rename(status, "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds")
+    return converted
+
+
+def _rename(part: dict[str, Any], old: str, new: str) -> None:
+    if old in part:
+        part[new] = part.pop(old)
+
+
+def _convert_cluster_queue(spec: dict[str, Any]) -> None:
+    _rename(spec, "cohort", "cohortName")
+    if names := spec.pop("admissionChecks", None):
+        if spec.get("admissionChecksStrategy") or not isinstance(names, list):
+            mend = "Give either a list of names here or admissionChecksStrategy."
+            raise InputError("it cannot be read as written", field="spec.admissionChecks", mend=mend)
+        spec["admissionChecksStrategy"] = {"admissionChecks": [{"name": name} for name in names]}
+    if isinstance(fungibility := spec.get("flavorFungibility"), dict):
+        old_words = (("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt"))
+        spec["flavorFungibility"] = fungibility | {
+            key: "MayStopSearch" for key, word in old_words if fungibility.get(key) == word
+        }
+
+
+def _convert_priority_class(spec: dict[str, Any]) -> None:
+    name, source = spec.pop("priorityClassName", None), spec.pop("priorityClassSource", None)
+    if name and source == f"{KUEUE_GROUP}/workloadpriorityclass":
+        spec["priorityClassRef"] = {"group": KUEUE_GROUP, "kind": "WorkloadPriorityClass", "name": name}
+    elif name:
+        spec["priorityClassRef"] = {"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": name}

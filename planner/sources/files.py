@@ -1,0 +1,273 @@
+"""Paths in, the contents of their files out. Archives are read in place and never extracted."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from planner.errors import InputError, suggest
+
+MAX_BYTES = 16 * 2**30
+"""Of one file, and of one archive after decompression."""
+MAX_EXPANSION = 300
+FREE_EXPANSION_BYTES = 16 * 2**20
+"""Compressed input may grow by this much, plus `MAX_EXPANSION` times the bytes read so far."""
+MAX_MEMBERS = 2_000_000
+MAX_LAYERS = 4
+"""Of archives and compression inside one another."""
+
+STANDARD_INPUT = "standard input"
+_BLOCK = 2**18
+_HEAD = 4096
+_MANIFEST_NAME = re.compile(r"\.(?:json|jsonl|ndjson|ya?ml)(?:\.(?:gz|bz2|xz))?$", re.IGNORECASE)
+_ARCHIVE_NAME = re.compile(r"\.(?:zip|tgz|tar(?:\.(?:gz|bz2|xz))?)$", re.IGNORECASE)
+_NEVER_READ = re.compile(r"(?:\.log|\blogs\.txt)(?:\.gz)?$|(?:^|/)secrets(?:\.json|\.ya?ml)$|/core/secrets/")
+_MANIFEST_START = re.compile(rb'^(?:apiVersion:|[\s{\[]{1,40}"(?:apiVersion|kind)")', re.MULTILINE)
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """Its path; for a member of an archive, the archive's path and then its own."""
+    data: bytes | bytearray = b""
+    """In UTF-8."""
+    named: bool = False
+    """Whether the user named this very file, not a folder or archive that holds it."""
+    skipped: str = ""
+    """Why it was not read."""
+
+
+def read_files(path: str | os.PathLike[str]) -> Iterator[File]:
+    """Every file that the path stands for, one at a time. `-` is standard input."""
+    if path == "-":
+        yield from _Reader(sys.stdin.buffer, STANDARD_INPUT).files(named=True)
+        return
+    root = os.path.expanduser(path)
+    if not os.path.isdir(root):
+        yield from _read_file(root, named=True)
+        return
+    for folder, folders, names in os.walk(root, onerror=_refuse_folder):
+        left_out = {name for name in folders if _is_hidden(name) or os.path.islink(os.path.join(folder, name))}
+        folders[:] = sorted(set(folders) - left_out)
+        for name in sorted([*names, *left_out]):
+            child = os.path.join(folder, name)
+            if reason := _reason_to_skip(os.path.relpath(child, root), os.path.isfile(child)):
+                yield File(child, skipped=reason)
+            else:
+                yield from _read_file(child, named=False)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """The text of one file, which may be compressed or start with a byte order mark."""
+    if not os.path.isdir(path):
+        for file in read_files(path):
+            if file.named:
+                return to_text(file.data, file.name)
+            break
+    raise InputError("it is a folder or an archive", file=os.fspath(path), mend="Name a single file.")
+
+
+def to_text(data: bytes | bytearray, name: str, encoding: str = "utf-8") -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:
+        raise InputError(f"it is not {encoding.upper()} text", file=name, mend="Save it as UTF-8.") from None
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise InputError(f"cannot be read: {error.strerror}", file=str(error.filename), mend="Check its permissions.")
+
+
+def _is_hidden(name: str) -> bool:
+    return (name.startswith(".") and name not in (".", "..")) or name == "__MACOSX"
+
+
+def _reason_to_skip(inner_path: str, regular: bool) -> str:
+    inner_path = inner_path.replace("\\", "/")
+    if any(map(_is_hidden, inner_path.split("/"))):
+        return "hidden"
+    if not regular:
+        return "a link or special file"
+    return "logs and Secrets are never read" if _NEVER_READ.search(inner_path) else ""
+
+
+def _read_file(path: str, *, named: bool) -> Iterator[File]:
+    try:
+        with open(path, "rb") as stream:
+            yield from _Reader(stream, path).files(named=named)
+    except FileNotFoundError:
+        neighbours = [str(other) for other in Path(path).parent.glob("*")]
+        mend = suggest(path, neighbours)
+        raise InputError("no such file or folder", file=path, mend=mend if "?" in mend else "Check the path.") from None
+    except OSError as error:
+        raise InputError(
+            f"cannot be read: {error.strerror}", file=path, mend="Check the path and its permissions."
+        ) from None
+
+
+class _Metered(io.RawIOBase):
+    """A stream that reports how much is read from it."""
+
+    def __init__(self, stream: Any, report: Any) -> None:
+        self._stream, self._report = stream, report
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = self._stream.read(len(buffer))
+        self._report(len(block))
+        buffer[: len(block)] = block
+        return len(block)
+
+
+class _Reader:
+    """Opens one input layer by layer, within the limits."""
+
+    def __init__(self, stream: IO[bytes], name: str) -> None:
+        self._stream, self._name = stream, name
+        self._stored = self._expanded = self._members = 0
+
+    def files(self, *, named: bool) -> Iterator[File]:
+        return self._open(self._stream, self._count_stored, self._name, named, 0)
+
+    def _count_stored(self, size: int) -> None:
+        self._stored += size
+        if self._stored > MAX_BYTES:
+            raise InputError(f"it is larger than {MAX_BYTES >> 30} GiB", file=self._name, mend="Split it by kind.")
+
+    def _count_expanded(self, size: int) -> None:
+        self._expanded += size
+        if self._expanded > min(MAX_BYTES, FREE_EXPANSION_BYTES + MAX_EXPANSION * self._stored):
+            problem = f"it expands to over {MAX_EXPANSION} times its size, or past {MAX_BYTES >> 30} GiB"
+            raise InputError(problem, file=self._name, mend="If you trust it, unpack it and name the result.")
+
+    def _count_member(self) -> None:
+        self._members += 1
+        if self._members > MAX_MEMBERS:
+            problem = f"it has more than {MAX_MEMBERS:,} members"
+            raise InputError(problem, file=self._name, mend="Pack only the manifests, without the logs.")
+
+    def _open(self, source: Any, report: Any, name: str, named: bool, layers: int) -> Iterator[File]:
+        if layers > MAX_LAYERS:
+            problem = f"it is packed more than {MAX_LAYERS} layers deep"
+            raise InputError(problem, file=name, mend="Unpack it and name the result.")
+        stream = io.BufferedReader(_Metered(source, report), _HEAD)
+        head = stream.peek(_HEAD)
+        if not (named or _MANIFEST_NAME.search(name) or _ARCHIVE_NAME.search(name)):
+            encoding = next((encoding for bom, encoding in _BOMS if head.startswith(bom)), "utf-8")
+            if not (_MANIFEST_START.search(head.decode(encoding, "ignore").encode()) or head[:2] == b"\x1f\x8b"):
+                yield File(name, skipped="not a manifest")
+                return
+        if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ\x00")):
+            with _damage_reported(name):
+                yield from self._open(_decompressed(stream, head), self._count_expanded, name, named, layers + 1)
+        elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            with _damage_reported(name):
+                yield from self._zip_members(stream, name, layers)
+        elif head[257:262] == b"ustar" and b"\0" in head[:257]:
+            with _damage_reported(name):
+                yield from self._tar_members(stream, name, layers)
+        else:
+            yield File(name, _as_utf8(_read_all(stream), name), named)
+
+    def _tar_members(self, stream: IO[bytes], name: str, layers: int) -> Iterator[File]:
+        import tarfile
+
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for member in archive:
+                self._count_member()
+                inner = f"{name}/{member.name.removeprefix('./')}"
+                if member.isdir():
+                    continue
+                if reason := _reason_to_skip(member.name, member.isfile() and not member.issparse()):
+                    yield File(inner, skipped=reason)
+                else:
+                    yield from self._open(archive.extractfile(member), lambda size: None, inner, False, layers + 1)
+        while stream.read(_BLOCK):  # The checksum of a compressed archive comes last.
+            pass
+
+    def _zip_members(self, stream: IO[bytes], name: str, layers: int) -> Iterator[File]:
+        import zipfile
+
+        stored_before = self._stored
+        whole = io.BytesIO(_read_all(stream))
+        # A zip is read whole, so its members earn their room to expand one by one.
+        stored_after, self._stored = self._stored, stored_before
+        with zipfile.ZipFile(whole) as archive:
+            for member in archive.infolist():
+                self._count_member()
+                inner = f"{name}/{member.filename}"
+                if member.is_dir():
+                    continue
+                if reason := _reason_to_skip(member.filename, member.external_attr >> 28 != 0o12):
+                    yield File(inner, skipped=reason)
+                    continue
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or member.flag_bits & 1:
+                    # Python expands the other methods without a bound on memory.
+                    raise InputError("it is encrypted, or not deflated", file=inner, mend="Unpack the archive first.")
+                with archive.open(member) as contents:
+                    position = whole.tell()
+
+                    def report(size: int) -> None:
+                        nonlocal position
+                        self._stored = min(stored_after, self._stored + whole.tell() - position)
+                        position = whole.tell()
+                        self._count_expanded(size)
+
+                    yield from self._open(contents, report, inner, False, layers + 1)
+
+
+def _decompressed(stream: IO[bytes], head: bytes) -> Any:
+    import bz2
+    import gzip
+    import lzma
+
+    return (gzip.open if head[0] == 0x1F else bz2.open if head[0] == ord("B") else lzma.open)(stream)
+
+
+@contextmanager
+def _damage_reported(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        import lzma
+        import tarfile
+        import zipfile
+
+        damage = (zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, NotImplementedError)
+        if not isinstance(error, (OSError, EOFError, ValueError, *damage)):
+            raise
+        raise InputError(f"it is damaged or cut short ({error})", file=name, mend="Copy or make it again.") from None
+
+
+def _read_all(stream: IO[bytes]) -> bytearray:
+    data = bytearray()
+    while block := stream.read(_BLOCK):
+        data += block
+    return data
+
+
+def _as_utf8(data: bytearray, name: str) -> bytes | bytearray:
+    for bom, encoding in _BOMS:
+        if data.startswith(bom):
+            return to_text(data, name, encoding).encode()
+    return data
