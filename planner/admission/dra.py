@@ -1,0 +1,230 @@
+"""What Kueue charges for claim templates and for extended resources backed by a DeviceClass, and what it refuses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from planner.admission.dra_devices import Price, SourceBasis, check_compiles, pre_check, price, unlisted
+from planner.admission.dra_results import DeviceCharges, DeviceRefusal, RefusedError, RequestCharge
+from planner.errors import suggest
+from planner.kube.configuration import DeviceSource
+from planner.kube.convert import fingerprint
+from planner.kube.dra import DeviceClaim, DeviceRequest, ExactRequest, ResourceClaimTemplate, expressions
+from planner.kube.meta import object_key
+from planner.kube.pods import PodSpec
+from planner.kube.quantity import MAX_AMOUNT, NANO
+from planner.snapshot.devices import extended_resource_classes
+from planner.snapshot.settings import SETTINGS_KINDS, kueue_settings
+from planner.snapshot.snapshot import Snapshot
+
+__all__ = [
+    "CHARGE_KINDS",
+    "DeviceCharges",
+    "DeviceRefusal",
+    "RequestCharge",
+    "device_charges",
+    "workload_device_charges",
+]
+
+CHARGE_KINDS = ("ResourceSlice", "DeviceClass", "ResourceClaimTemplate")
+"""The kinds that charges depend on, besides the settings."""
+NO_CHARGES = DeviceCharges()
+_SOURCE_GATES: dict[SourceBasis, str] = {
+    "counter": "KueueDRAIntegrationPartitionableDevices",
+    "capacity": "KueueDRAIntegrationConsumableCapacity",
+}
+
+
+def device_charges(
+    snapshot: Snapshot, namespace: str, spec: PodSpec, adjusted: PodSpec
+) -> DeviceCharges | DeviceRefusal:
+    """For one pod of a workload with a single pod set. `adjusted` has the defaults that Kueue applies to `spec`."""
+    answer = workload_device_charges(snapshot, namespace, (spec,), (adjusted,))
+    return answer if isinstance(answer, DeviceRefusal) else answer[0]
+
+
+def workload_device_charges(
+    snapshot: Snapshot, namespace: str, specs: Sequence[PodSpec], adjusted: Sequence[PodSpec]
+) -> tuple[DeviceCharges, ...] | DeviceRefusal:
+    """For one pod of each pod set. Devices in any pod set make Kueue translate, or refuse, all of them."""
+    has_claims = any(spec.resource_claims for spec in specs)
+    if not has_claims and not _requests_backed_resource(snapshot, specs):
+        return (NO_CHARGES,) * len(specs)
+    settings = kueue_settings(snapshot)
+    if not settings.gate("KueueDRAIntegration"):
+        if has_claims and settings.gate("KueueDRARejectWorkloadsWhenDRADisabled"):
+            message = "Workload uses DRA resources but the KueueDRAIntegration feature gate is not enabled"
+            return DeviceRefusal("dra_disabled", message)
+        return (NO_CHARGES,) * len(specs)
+    try:
+        return snapshot.derived(_Charger, *CHARGE_KINDS, *SETTINGS_KINDS).charge(namespace, adjusted)
+    except RefusedError as error:
+        return error.refusal
+
+
+def _requests_backed_resource(snapshot: Snapshot, specs: Sequence[PodSpec]) -> bool:
+    """Kueue reads the requests as written here, so a resource that stands only under `limits` goes unnoticed."""
+    backed = extended_resource_classes(snapshot)
+    return bool(backed) and any(
+        name in backed and quantity.nanos
+        for spec in specs
+        for container in (*spec.init_containers, *spec.containers)
+        for name, quantity in container.resources.requests.items()
+    )
+
+
+class _Charger:
+    """Kueue's mappings, with what has been learnt about each distinct claim."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.settings = kueue_settings(snapshot)
+        self.quota_names: dict[str, str] = {}
+        self.sources: dict[str, list[tuple[SourceBasis, str, DeviceSource]]] = {}
+        for mapping in self.settings.configuration.resources.device_class_mappings:
+            for name in mapping.device_class_names:
+                first = self.quota_names.setdefault(name, mapping.name)
+                sources = self.sources.setdefault(name, [])
+                sources += [("counter", mapping.name, each.counter) for each in mapping.sources if each.counter]
+                sources += [("capacity", first, each.capacity) for each in mapping.sources if each.capacity]
+        self._verdicts: dict[bytes, DeviceRefusal | None] = {}
+        self._prices: dict[bytes, Price | DeviceRefusal] = {}
+
+    def charge(self, namespace: str, specs: Sequence[PodSpec]) -> tuple[DeviceCharges, ...]:
+        """The steps go in Kueue's order, each over all pod sets, because the first refusal is the one it reports."""
+        for claim in (claim for spec in specs for claim in spec.resource_claims if claim.resource_claim_name):
+            message = (
+                f"KueueDRAIntegration feature does not support use of resource claims: {claim.name} names "
+                f"ResourceClaim {claim.resource_claim_name}. Use a ResourceClaimTemplate."
+            )
+            raise RefusedError(DeviceRefusal("direct_claim", message))
+        requests = [list(self._requests(namespace, spec)) for spec in specs]
+        traces = [[charge for each in own for charge in self._by_count(*each)] for own in requests]
+        if self.settings.gate("KueueDRAIntegrationExtendedResource"):
+            for trace, spec in zip(traces, specs, strict=True):
+                trace += self._by_extended_resource(spec)
+        for basis in _SOURCE_GATES:
+            for trace, own in zip(traces, requests, strict=True):
+                trace += [charge for each in own for charge in self._by_source(basis, *each)]
+        return tuple(_total(trace) for trace in traces)
+
+    def _priced_by(self, device_class: str) -> list[tuple[SourceBasis, str, DeviceSource]]:
+        return [entry for entry in self.sources.get(device_class, ()) if self.settings.gate(_SOURCE_GATES[entry[0]])]
+
+    def _requests(self, namespace: str, spec: PodSpec) -> Iterator[tuple[str, str, ExactRequest]]:
+        """The template, name and content of each request of the pod, once its template has passed."""
+        templates = self.snapshot.all(ResourceClaimTemplate)
+        for name in filter(None, (claim.resource_claim_template_name for claim in spec.resource_claims)):
+            template = templates.get(object_key(namespace, name))
+            if template is None:
+                mend = suggest(name, (other.name for other in templates.values() if other.namespace == namespace))
+                message = f"ResourceClaimTemplate {name} not found in namespace {namespace}. {mend}".strip()
+                kind = unlisted(self.snapshot, ResourceClaimTemplate.KIND)
+                raise RefusedError(DeviceRefusal("template_missing", message, True, kind))
+            claim = template.spec.spec.devices
+            if refusal := self._verdict(claim):
+                raise _in_template(name, refusal)
+            yield from ((name, request.name, request.exactly) for request in claim.requests if request.exactly)
+
+    def _verdict(self, claim: DeviceClaim) -> DeviceRefusal | None:
+        key = fingerprint(claim)
+        if key not in self._verdicts:
+            try:
+                self._check(claim)
+            except RefusedError as error:
+                self._verdicts[key] = error.refusal
+        return self._verdicts.setdefault(key, None)
+
+    def _check(self, claim: DeviceClaim) -> None:
+        requests = [self._supported(request) for request in claim.requests]
+        selective = [request for request in requests if expressions(request.selectors)]
+        if selective and self.settings.gate("DeviceSelectorPreCheck"):
+            sources = [self.sources.get(request.device_class_name, []) for request in selective]
+            drivers = list(dict.fromkeys(source.driver for own in sources for _, _, source in own))
+            pre_check(self.snapshot, selective, drivers if all(sources) else None)
+        for name in (request.device_class_name for request in requests):
+            if name not in self.quota_names:
+                message = f"DeviceClass {name} is not mapped in DRA configuration. Add it to deviceClassMappings."
+                raise RefusedError(DeviceRefusal("class_unmapped", message))
+
+    def _supported(self, request: DeviceRequest) -> ExactRequest:
+        exactly, subject = request.exactly, f"request {request.name}"
+        if exactly is None:
+            message = f"{subject}: FirstAvailable device selection is not supported"
+            raise RefusedError(DeviceRefusal("first_available", message))
+        check_compiles(self.snapshot, expressions(exactly.selectors), subject)
+        if exactly.admin_access:
+            raise RefusedError(DeviceRefusal("admin_access", f"{subject}: AdminAccess is not supported"))
+        if exactly.allocation_mode == "All":
+            raise RefusedError(
+                DeviceRefusal("allocation_mode_all", f"{subject}: AllocationMode 'All' is not supported")
+            )
+        return exactly
+
+    def _by_count(self, template: str, name: str, request: ExactRequest) -> Iterator[RequestCharge]:
+        device_class, count = request.device_class_name, request.wanted
+        if not self._priced_by(device_class):
+            yield RequestCharge(template, name, device_class, count, "count", self.quota_names[device_class], count)
+
+    def _by_source(
+        self, basis: SourceBasis, template: str, name: str, request: ExactRequest
+    ) -> Iterator[RequestCharge]:
+        device_class, count = request.device_class_name, request.wanted
+        for own_basis, resource, source in self._priced_by(device_class):
+            if own_basis != basis:
+                continue
+            each = self._price(request, basis, source)
+            if isinstance(each, DeviceRefusal):
+                raise _in_template(template, each)
+            yield RequestCharge(
+                *(template, name, device_class, count, basis, resource),
+                amount=min(each.largest * count, MAX_AMOUNT),
+                source=source.name,
+                largest_device=each.device,
+                matching_devices=each.matching,
+                smallest_amount=min(each.smallest * count, MAX_AMOUNT),
+            )
+
+    def _price(self, request: ExactRequest, basis: SourceBasis, source: DeviceSource) -> Price | DeviceRefusal:
+        key = fingerprint((request, basis, source))
+        if key not in self._prices:
+            try:
+                self._prices[key] = price(self.snapshot, request, basis, source)
+            except RefusedError as error:
+                self._prices[key] = error.refusal
+        return self._prices[key]
+
+    def _by_extended_resource(self, spec: PodSpec) -> Iterator[RequestCharge]:
+        """Unlike everywhere else in Kueue, a sidecar counts as a plain init container."""
+        for resource, backing in sorted(extended_resource_classes(self.snapshot).items()):
+            initial, steady = (
+                [quantity.nanos for container in group if (quantity := container.resources.requests.get(resource))]
+                for group in (spec.init_containers, spec.containers)
+            )
+            nanos = max([sum(steady), *initial])
+            if nanos <= 0:
+                continue
+            if sources := self._priced_by(backing.name):
+                message = (
+                    f"extended resource {resource} resolves to DeviceClass {backing.name} with {sources[0][0]} "
+                    "sources configured; use ResourceClaimTemplates for that kind of quota"
+                )
+                raise RefusedError(DeviceRefusal("extended_resource", message))
+            if any(each % NANO for each in (*initial, *steady)):
+                message = f"extended resource quantity must be an integer: {resource} is a fraction"
+                raise RefusedError(DeviceRefusal("extended_resource", message))
+            count, quota_name = nanos // NANO, self.quota_names.get(backing.name, resource)
+            yield RequestCharge("", resource, backing.name, count, "extended_resource", quota_name, count)
+
+
+def _in_template(template: str, refusal: DeviceRefusal) -> RefusedError:
+    return RefusedError(replace(refusal, message=f"ResourceClaimTemplate {template}: {refusal.message}"))
+
+
+def _total(trace: list[RequestCharge]) -> DeviceCharges:
+    charges: dict[str, int] = {}
+    for charge in trace:
+        charges[charge.resource] = min(charges.get(charge.resource, 0) + charge.amount, MAX_AMOUNT)
+    replaced = frozenset(charge.request for charge in trace if charge.basis == "extended_resource")
+    return DeviceCharges(charges, replaced, tuple(trace))

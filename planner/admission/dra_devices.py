@@ -1,0 +1,167 @@
+"""The steps of Kueue's charging that read devices: the selector pre-check, counters and capacity.
+
+None of them knows of nodes, taints, allocations or the pod count, which is how quota leaks.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from planner.admission.dra_results import DeviceRefusal, RefusedError
+from planner.cel.errors import SelectorError
+from planner.errors import suggest
+from planner.kube.configuration import DeviceSource
+from planner.kube.dra import DeviceClass, ExactRequest, expressions
+from planner.kube.quantity import Quantity
+from planner.snapshot.devices import device_index
+from planner.snapshot.devices_capacity import consumed
+from planner.snapshot.devices_pools import PublishedDevice, PublishedSlice
+from planner.snapshot.snapshot import Snapshot
+
+SourceBasis = Literal["counter", "capacity"]
+
+
+class Price(NamedTuple):
+    """Of one device, in whole units."""
+
+    largest: int
+    device: str
+    smallest: int
+    matching: int
+
+
+def unlisted(snapshot: Snapshot, kind: str) -> str:
+    return "" if snapshot.lists(kind) else kind
+
+
+def check_compiles(snapshot: Snapshot, selectors: Iterable[str], owner: str) -> None:
+    try:
+        device_index(snapshot).matching.check(selectors)
+    except SelectorError as error:
+        message = f"CEL compilation failed for {owner}: {error.summary}"
+        raise RefusedError(DeviceRefusal("selector_invalid", message)) from None
+
+
+def _selectors(snapshot: Snapshot, request: ExactRequest) -> tuple[str, ...]:
+    """The class's, then the request's."""
+    classes, name = snapshot.all(DeviceClass), request.device_class_name
+    if name not in classes:
+        message = f"DeviceClass {name} not found. {suggest(name, classes)}".strip()
+        raise RefusedError(DeviceRefusal("class_missing", message, True, unlisted(snapshot, "DeviceClass")))
+    of_class = expressions(classes[name].spec.selectors)
+    check_compiles(snapshot, of_class, f"DeviceClass {name}")
+    return of_class + expressions(request.selectors)
+
+
+def pre_check(snapshot: Snapshot, requests: Sequence[ExactRequest], drivers: Sequence[str] | None) -> None:
+    """Let each request in turn take its first matches, from the slices of `drivers` or, with None, from all."""
+    slices = device_index(snapshot).slices
+    if drivers is not None:
+        slices = [item for driver in drivers for item in slices if item.spec.driver == driver]
+    taken: set[PublishedDevice] = set()
+    refusals = []
+    for request in requests:
+        try:
+            _take_first(snapshot, request, slices, taken)
+        except RefusedError as error:
+            refusals.append(error.refusal)
+    if refusals:
+        message = "; ".join(dict.fromkeys(refusal.message for refusal in refusals))
+        raise RefusedError(replace(refusals[0], message=message, retried=any(each.retried for each in refusals)))
+
+
+def _take_first(
+    snapshot: Snapshot, request: ExactRequest, slices: list[PublishedSlice], taken: set[PublishedDevice]
+) -> None:
+    found = gone = 0
+    name = request.device_class_name
+    for device, error in device_index(snapshot).matching.scan(_selectors(snapshot, request), slices, hide_sharing=True):
+        if device in taken:
+            gone += error is None
+            continue
+        if error:
+            message = f"CEL evaluation failed for DeviceClass {name} on device {device}: {error.summary}"
+            raise RefusedError(DeviceRefusal("selector_error", message))
+        taken.add(device)
+        found += 1
+        if found == request.wanted:
+            return
+    message = (
+        f"insufficient matching devices for CEL selector in DeviceClass {name}: "
+        f"{found} device(s) match in the cluster but {request.wanted} requested"
+    )
+    if gone:
+        message += f" (earlier requests of the template took {gone} more)"
+    raise RefusedError(DeviceRefusal("too_few_devices", message, True, unlisted(snapshot, "ResourceSlice")))
+
+
+def price(snapshot: Snapshot, request: ExactRequest, basis: SourceBasis, source: DeviceSource) -> Price:
+    """Kueue cannot know which match the pod will get, so it charges for the largest."""
+    devices = _matching(snapshot, request, basis, source)
+    if basis == "counter":
+        amounts = _counter_amounts(devices, source.name)
+    else:
+        amounts = _capacity_amounts(devices, source.name, request.capacity_requests.get(source.name))
+    largest, device = max(amounts, key=lambda pair: pair[0].nanos)
+    smallest = min(amount for amount, _ in amounts)
+    return Price(max(largest.value, 0), str(device), max(smallest.value, 0), len(devices))
+
+
+def _matching(
+    snapshot: Snapshot, request: ExactRequest, basis: SourceBasis, source: DeviceSource
+) -> list[PublishedDevice]:
+    own = _selectors(snapshot, request)
+    of_source = (source.expression,) if source.expression else ()
+    check_compiles(snapshot, of_source, f"the deviceSelector of {basis} {source.name}")
+    index = device_index(snapshot)
+    pools = [pool for pool in index.pools.values() if pool.driver == source.driver]
+    slices = (item for pool in pools if pool.complete for item in pool.slices)
+    devices = []
+    for device, error in index.matching.scan(of_source + own, slices, hide_sharing=True):
+        if error:
+            message = f"CEL evaluation error for device {device}: {error.summary}"
+            raise RefusedError(DeviceRefusal("selector_error", message, retried=True))
+        devices.append(device)
+    if len(devices) < request.wanted:
+        message = (
+            f"insufficient matching devices for {basis} driver {source.driver}: "
+            f"{len(devices)} device(s) match but {request.wanted} requested"
+        )
+        if incomplete := next((pool for pool in pools if not pool.complete), None):
+            message += f" ({incomplete.problem})"
+        raise RefusedError(DeviceRefusal("too_few_devices", message, True, unlisted(snapshot, "ResourceSlice")))
+    return devices
+
+
+def _counter_amounts(devices: list[PublishedDevice], name: str) -> list[tuple[Quantity, PublishedDevice]]:
+    amounts = [
+        (consumption.counters[name].value, device)
+        for device in devices
+        for consumption in device.spec.consumes_counters
+        if name in consumption.counters
+    ]
+    if not amounts:
+        known = {other for device in devices for each in device.spec.consumes_counters for other in each.counters}
+        message = f'matched devices have no consumesCounters entry for counter "{name}". {suggest(name, known)}'
+        raise RefusedError(DeviceRefusal("counter_missing", message.strip(), retried=True))
+    return amounts
+
+
+def _capacity_amounts(
+    devices: list[PublishedDevice], name: str, requested: Quantity | None
+) -> list[tuple[Quantity, PublishedDevice]]:
+    offering = [device for device in devices if name in device.spec.capacity]
+    if not offering:
+        known = {other for device in devices for other in device.spec.capacity}
+        message = f'matched devices have no capacity dimension "{name}". {suggest(name, known)}'
+        raise RefusedError(DeviceRefusal("capacity_missing", message.strip(), retried=True))
+    amounts = [(amount, device) for device in offering if (amount := consumed(device.spec.capacity[name], requested))]
+    if not amounts:
+        message = (
+            f"capacity request of {requested or 'the default'} cannot be satisfied by any matched device's "
+            f'RequestPolicy for dimension "{name}"'
+        )
+        raise RefusedError(DeviceRefusal("capacity_policy", message))
+    return amounts
