@@ -170,3 +170,15 @@ def _build_catalog(snapshot: Snapshot) -> Catalog:
         except InputError as error:
             raise error.within(file=item.source, object=item.title) from None
     return Catalog([*built_in_catalog().models.values(), *added]) if added else built_in_catalog()
+
+
+def readable_name(product: str, model: GpuModel | None) -> str:
+    """One name for a board in every label dialect: `A100 40GB`, `L4`, `MI300X`."""
+    key = words(product)
+    if model is not None:
+        # Export variants share a family's geometry but are not its boards.
+        variant = bool(key) and re.fullmatch(r"[ah]800|h20", key[0]) is not None
+        return f"{key[0].upper()} {model.memory_gb}GB" if variant else model.name
+    kept = [word for word in key if not re.fullmatch(r"oam|pcie|sxm\d?|hbm\d?e?|podslice|slice", word)]
+    spelt = (word.upper() if len(word) <= 3 or not word.isalpha() else word.capitalize() for word in kept)
+    return " ".join(spelt)

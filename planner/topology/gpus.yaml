@@ -127,7 +127,7 @@ models:
     products:
       "0x232110DE": [H100 NVL]
       "0x233A10DE": [H800 NVL]
-      "0x233910DE": [H100]
+      "0x233910DE": []
     profiles:
       1g.12gb: {shape: 1g, memoryMib: 11008, multiprocessors: 16}
       1g.12gb+me: {shape: 1g+me, memoryMib: 11008, multiprocessors: 16}

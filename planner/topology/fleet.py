@@ -1,0 +1,235 @@
+"""Every physical GPU of a snapshot, counted once, and what requests and devices are worth in them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from msgspec.structs import replace as replace_fields
+
+from planner.kube.core import Node
+from planner.kube.dra import Device, DeviceResult
+from planner.kube.quantity import Quantity, amount
+from planner.kube.selectors import has_labels
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.devices import device_index
+from planner.snapshot.devices_pools import Pool, PoolId
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.catalog import CATALOG_KIND, catalog
+from planner.topology.dialects import GpuLabels, read_labels
+from planner.topology.gpus import ONE, ZERO, Gpu, NodeGpus, Note, Part
+from planner.topology.migparted import snapshot_configs
+from planner.topology.plugin import Advertised, plugin_gpus
+from planner.topology.published import DeviceFacts, device_facts, gpu_devices, published_gpus, share_of
+from planner.topology.resources import SHARED_SUFFIX, is_gpu_resource, profile_in, profile_share
+
+FLEET_KINDS = ("Node", "ResourceSlice", "ConfigMap", CATALOG_KIND)
+ATTACHED_PREFIX = "pool:"
+"""Starts the name under which GPUs that no one node owns are listed."""
+
+
+class Fleet:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._objects = snapshot.all(Node)
+        self._catalog = catalog(snapshot)
+        self._configs, unreadable = snapshot_configs(snapshot)
+        self._lists_slices = snapshot.lists("ResourceSlice")
+        self._published = snapshot.derived(_Published, "ResourceSlice")
+        self._worths: dict[tuple[str, frozenset[tuple[str, str]]], Fraction | None] = {}
+        self._parts: dict[NodeGpus, dict[str, Part]] = {}
+        self.nodes: dict[str, NodeGpus] = {}
+        """The nodes with accelerators, in name order."""
+        notes: dict[Note, list[str]] = {}
+        shapes: dict[tuple[GpuLabels, Advertised, int], NodeGpus | None] = {}
+        for name in sorted(self._objects.keys() | self._published.shape_of.keys()):
+            node = self._objects.get(name)
+            if node is None and self._objects and not name.startswith(ATTACHED_PREFIX):
+                note = "ResourceSlices name a node that is not in the snapshot. Their GPUs are not counted."
+                notes.setdefault(("warning", note), []).append(name)
+                continue
+            labels = read_labels(node.metadata.labels if node else {})
+            key = labels, _advertised(node) if node else (), self._published.shape_of.get(name, -1)
+            if key not in shapes:
+                shapes[key] = self._read(*key)
+            if shape := shapes[key]:
+                self.nodes[name] = shape
+                for each in set(shape.notes):
+                    notes.setdefault(each, []).append(name)
+        self.shapes = Counter(self.nodes.values())
+        self.installed = sum(shape.installed * nodes for shape, nodes in self.shapes.items())
+        grouped = (Caveat(kind, name_some(names), message) for (kind, message), names in notes.items())
+        self.caveats = tuple(sorted((*grouped, *unreadable, *self._published.caveats)))
+
+    def _read(self, labels: GpuLabels, advertised: Advertised, published: int) -> NodeGpus | None:
+        serving = any(capacity or allocatable for _, capacity, allocatable in advertised)
+        if published >= 0:
+            devices = published_gpus(self._published.shapes[published], labels, self._catalog)
+            if serving:
+                return _both(devices, plugin_gpus(labels, advertised, self._catalog, self._configs), labels)
+            return _with_missing(devices, labels.count or 0, "Labels count more GPUs than ResourceSlices publish.")
+        if not serving and not labels.present and not labels.count:
+            return None
+        shape = plugin_gpus(labels, advertised, self._catalog, self._configs)
+        if advertised or self._lists_slices or not shape.gpus:
+            return shape
+        bare = replace(shape, gpus=(), worth={}, offered={}, unhealthy=ZERO, notes=())
+        return _with_missing(bare, shape.installed, "No GPU is advertised, and the snapshot has no ResourceSlices.")
+
+    def host(self, result: DeviceResult) -> str:
+        """Where a device is listed in `nodes`; empty for one that is not a GPU or is no longer published."""
+        return self._published.hosts.get((result.driver, result.pool), {}).get(result.device, "")
+
+    def part(self, result: DeviceResult) -> Part | None:
+        shape = self.nodes.get(self.host(result))
+        if shape is None:
+            return None
+        if shape not in self._parts:
+            self._parts[shape] = {part.device: part for gpu in shape.gpus for part in gpu.parts}
+        return self._parts[shape].get(self._published.renamed.get(result.id, result.device))
+
+    def device_worth(self, result: DeviceResult) -> Fraction:
+        part = None if result.admin_access else self.part(result)
+        if part is None:
+            return ZERO
+        return share_of(part, {name: quantity.nanos for name, quantity in result.consumed_capacity.items()})
+
+    def gpus_held(self, node: str, requests: Mapping[str, int], results: Iterable[DeviceResult] = ()) -> Fraction:
+        """What one pod holds. A request that DRA serves counts once, by its devices."""
+        by_devices = sum(map(self.device_worth, results), ZERO)
+        shape, held = self.nodes.get(node), by_devices
+        for resource, units in requests.items():
+            if units and is_gpu_resource(resource):
+                worth = shape.worth.get(resource) if shape else None
+                if worth is None and not by_devices:
+                    worth = nominal_worth(resource)
+                held += (worth or ZERO) * units
+        return held
+
+    def worth(self, resource: str, node_labels: Mapping[str, str] | None = None) -> Fraction | None:
+        """One unit on the nodes with these labels: the mean over their units. None when nothing says."""
+        if not is_gpu_resource(resource):
+            return ZERO
+        key = resource, frozenset((node_labels or {}).items())
+        if key not in self._worths:
+            gpus, units = ZERO, 0
+            for shape, nodes in Counter(self._selected(node_labels or {})).items():
+                if worth := shape.worth.get(resource):
+                    parts = shape.by_resource.get(resource, ())
+                    each = sum(part.replicas for part in parts) or shape.offered[resource]
+                    gpus, units = gpus + worth * each * nodes, units + each * nodes
+            if units:
+                self._worths[key] = gpus / units
+            elif node_labels and (profile_in(resource) or resource.endswith(SHARED_SUFFIX)):
+                self._worths[key] = self.worth(resource)
+            else:
+                self._worths[key] = nominal_worth(resource)
+        return self._worths[key]
+
+    def _selected(self, node_labels: Mapping[str, str]) -> Iterable[NodeGpus]:
+        for name, shape in self.nodes.items():
+            node = self._objects.get(name)
+            if node and has_labels(node.metadata.labels, node_labels):
+                yield shape
+
+    def gpus_requested(
+        self, requests: Mapping[str, int], node_labels: Mapping[str, str] | None = None
+    ) -> Fraction | None:
+        """For a pod or a quota of which only the flavor is known. DRA claims are not among requests."""
+        total = ZERO
+        for resource, units in requests.items():
+            if units and is_gpu_resource(resource):
+                worth = self.worth(resource, node_labels)
+                if worth is None:
+                    return None
+                total += worth * units
+        return total
+
+
+def fleet(snapshot: Snapshot) -> Fleet:
+    return snapshot.derived(Fleet, *FLEET_KINDS)
+
+
+def nominal_worth(resource: str) -> Fraction | None:
+    """What a resource's name alone says. It does not say how many replicas share a GPU."""
+    if resource.endswith(SHARED_SUFFIX):
+        return None
+    return profile_share(profile) if (profile := profile_in(resource)) else ONE
+
+
+def name_some(nodes: Sequence[str]) -> str:
+    more = f" and {len(nodes) - 3} more" if len(nodes) > 3 else ""
+    return f"Node{'s' if len(nodes) > 1 else ''} {', '.join(nodes[:3])}{more}"
+
+
+def _advertised(node: Node) -> Advertised:
+    def units(quantities: Mapping[str, Quantity], name: str) -> int:
+        return amount(name, quantities[name]) if name in quantities else 0
+
+    capacity, allocatable = node.status.capacity, node.allocatable
+    names = sorted(filter(is_gpu_resource, capacity.keys() | allocatable.keys()))
+    return tuple((name, units(capacity, name), units(allocatable, name)) for name in names)
+
+
+class _Published:
+    """The GPUs of the ResourceSlices by host, with like hosts sharing one tuple of facts."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.hosts: dict[PoolId, dict[str, str]] = {}
+        self.caveats: list[Caveat] = []
+        self.renamed: dict[tuple[str, str, str], str] = {}
+        """Devices whose name another pool on their node has too."""
+        devices: dict[str, list[tuple[Pool, Device]]] = {}
+        taken: dict[str, dict[str, Pool]] = {}
+        for pool in device_index(snapshot).pools.values():
+            for node, device in gpu_devices(pool):
+                host = node or ATTACHED_PREFIX + pool.name
+                self.hosts.setdefault(pool.id, {})[device.name] = host
+                if taken.setdefault(host, {}).setdefault(device.name, pool) is not pool:
+                    name = self.renamed[pool.driver, pool.name, device.name] = f"{pool}/{device.name}"
+                    device = replace_fields(device, name=name)
+                devices.setdefault(host, []).append((pool, device))
+            if pool.id in self.hosts and not pool.usable:
+                effect = "Its GPUs count as unavailable, and it may have more than are listed."
+                self.caveats.append(Caveat("warning", f"Pool {pool}", f"The {pool.problem}. {effect}"))
+        distinct: dict[tuple[DeviceFacts, ...], int] = {}
+        self.shape_of = {host: distinct.setdefault(device_facts(own), len(distinct)) for host, own in devices.items()}
+        self.shapes = list(distinct)
+
+
+def _with_missing(shape: NodeGpus, count: int, why: str) -> NodeGpus:
+    if count <= shape.installed:
+        return shape
+    missing = (Gpu(index, (), inferred=True, known=False) for index in range(shape.installed, count))
+    note: Note = ("missing", f"{why} The state of those GPUs is unknown.")
+    return replace(shape, gpus=(*shape.gpus, *missing), notes=(*shape.notes, note))
+
+
+def _both(devices: NodeGpus, plugin: NodeGpus, labels: GpuLabels) -> NodeGpus:
+    """A device plugin beside a DRA driver: they offer the same GPUs, unless the labels leave room for both."""
+    served = [gpu for gpu in plugin.gpus if any(part.resource for part in gpu.parts)]
+    if len(served) + devices.installed <= (labels.count or 0):
+        moved = (
+            replace(gpu, index=index, parts=tuple(replace(part, gpu=index) for part in gpu.parts))
+            for index, gpu in enumerate(served, devices.installed)
+        )
+        unhealthy = devices.unhealthy + plugin.unhealthy - (plugin.installed - len(served))
+        joined = replace(devices, gpus=(*devices.gpus, *moved), worth=plugin.worth, offered=plugin.offered)
+        return _with_missing(replace(joined, unhealthy=unhealthy), labels.count or 0, "Some GPUs are not offered.")
+    offers = {part.profile: part for gpu in served for part in gpu.parts}
+
+    def offered(part: Part) -> Part:
+        twin = offers.get(part.profile)
+        return replace(part, resource=twin.resource, replicas=twin.replicas) if twin else part
+
+    gpus = [replace(gpu, parts=tuple(map(offered, gpu.parts))) for gpu in devices.gpus]
+    gpus += plugin.gpus[len(gpus) :]
+    note: Note = (
+        "warning",
+        "A device plugin and a DRA driver both offer GPUs here. They are taken to be the same GPUs and counted once; "
+        "the scheduler can give each out twice.",
+    )
+    unhealthy = max(sum((gpu.unhealthy for gpu in gpus), ZERO), plugin.unhealthy)
+    shape = replace(devices, gpus=tuple(gpus), worth=plugin.worth, offered=plugin.offered, unhealthy=unhealthy)
+    return replace(shape, notes=(*devices.notes, note))

@@ -1,0 +1,112 @@
+"""Where a node stands: the levels of Kueue's Topology objects, or else of well-known labels."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from planner.errors import InputError, suggest
+from planner.kube.core import Node
+from planner.kube.queues import Topology
+from planner.kube.selectors import HOSTNAME
+from planner.snapshot.snapshot import Snapshot
+
+Path = tuple[tuple[str, str], ...]
+"""Labels and their values, widest level first."""
+
+ZONE = "topology.kubernetes.io/zone"
+_REGION = "topology.kubernetes.io/region"
+# Widest first. Topograph numbers its tiers from the node outwards, AWS its layers from the top.
+_WELL_KNOWN = (
+    ("cloud.google.com/gce-topology-block", "cloud.google.com/gce-topology-subblock"),
+    tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in range(1, 5)),
+    tuple(f"fabric.topograph.run/tier-{tier}" for tier in range(3, -1, -1)),
+    tuple(f"network.topology.nvidia.com/{level}" for level in ("core", "spine", "leaf")),
+)
+_NAMED = {
+    "rack": re.compile(r"(.*[/._-])?(rack|sub-?block)(-?(id|name))?"),
+    "block": re.compile(r"(.*[/._-])?(?<!sub-)block(-?(id|name))?"),
+}
+
+
+def short_name(label: str) -> str:
+    """`rack` for `cloud.provider.com/topology-rack`."""
+    return re.sub(r"^(gce-)?topology-", "", label.rpartition("/")[2])
+
+
+class Levels:
+    def __init__(self, snapshot: Snapshot) -> None:
+        nodes = sorted(snapshot.all(Node).values(), key=lambda node: node.name)
+        declared = {
+            tuple(label for label in topology.levels if label != HOSTNAME)
+            for topology in snapshot.all(Topology).values()
+        }
+        self._declared = sorted(filter(None, declared), key=lambda labels: (-len(labels), labels))
+        self._keys = sorted({key for node in nodes for key in node.metadata.labels})
+        self._named = {role: list(filter(pattern.fullmatch, self._keys)) for role, pattern in _NAMED.items()}
+        self._paths = {node.name: self._find_path(node) for node in nodes}
+        chains = sorted(
+            {tuple(label for label, _ in path) for path in self._paths.values()}, key=lambda c: (-len(c), c)
+        )
+        self.labels = tuple(dict.fromkeys(label for chain in chains for label in chain))
+        """Every level in use, widest first."""
+        prefixes = {path[: depth + 1] for path in self._paths.values() for depth in range(len(path))}
+        self._uses = Counter(prefix[-1] for prefix in prefixes)
+        self._roles = Counter((role, label) for node in nodes for role in _NAMED if (label := self._role(node, role)))
+
+    def _find_path(self, node: Node) -> Path:
+        labels = node.metadata.labels
+        chain = next((chain for chain in self._declared if all(label in labels for label in chain)), None)
+        if chain is None:
+            known = (tuple(label for label in family if label in labels) for family in _WELL_KNOWN)
+            named = (next((key for key in self._named[role] if key in labels), "") for role in ("block", "rack"))
+            chain = (ZONE, *next(filter(None, known), named))
+        return tuple((label, labels[label]) for label in chain if label in labels)
+
+    def path(self, node: Node) -> Path:
+        return self._paths.get(node.name, ())
+
+    def _role(self, node: Node, role: str) -> str:
+        """The label so named, or else the narrowest level for a rack and the one above it for a block."""
+        chain = [label for label, _ in self.path(node)]
+        named = [key for key in self._named[role] if key in node.metadata.labels]
+        if named:
+            return next((key for key in named if key in chain), named[0])
+        inner = [label for label in chain if label not in (ZONE, _REGION) and short_name(label) != "host"]
+        if role == "rack":
+            return inner[-1] if inner and inner[-1] not in self._named["block"] else ""
+        rack = self._role(node, "rack")
+        return inner[inner.index(rack) - 1] if rack in inner[1:] else ""
+
+    def label(self, level: str) -> str:
+        """The node label behind `rack`, `block`, `zone`, a level's short name or a label's own name."""
+        if level in self._keys:
+            return level
+        if used := [label for (role, label), _ in self._roles.most_common() if role == level]:
+            return used[0]
+        by_short_name = {short_name(label): label for label in (*self.labels, ZONE, _REGION) if label in self._keys}
+        if level in by_short_name:
+            return by_short_name[level]
+        mend = suggest(level, [*by_short_name, *self._keys])
+        if level in (*_NAMED, "zone"):
+            mend = "Name a node label instead, or add Kueue's Topology objects to the snapshot."
+        raise InputError(f"no node has a level or label {level!r}", mend=mend)
+
+    def domain(self, node: Node, level: str) -> str:
+        """The node's place at a level, with the wider ones in front where the name alone is not unique."""
+        label = self._role(node, level) if level in _NAMED and level not in node.metadata.labels else level
+        value = node.metadata.labels.get(label, "")
+        path = self.path(node)
+        if self._uses[label, value] > 1 and (label, value) in path:
+            return "/".join(value for _, value in path[: path.index((label, value)) + 1])
+        return value
+
+    def rack(self, node: Node) -> str:
+        return self.domain(node, "rack")
+
+    def block(self, node: Node) -> str:
+        return self.domain(node, "block")
+
+
+def levels(snapshot: Snapshot) -> Levels:
+    return snapshot.derived(Levels, "Node", "Topology")
