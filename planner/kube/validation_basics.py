@@ -13,6 +13,7 @@ from planner.kube.requests import is_pod_level_resource
 from planner.kube.selectors import LabelSelector, NodeSelectorTerm, Requirement
 from planner.kube.taints import Taint, Toleration
 
+MAX_POD_SETS = 18
 MAX_PODS = 1_000_000
 """Our own bound on a pod count: several times what one cluster can run."""
 EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")

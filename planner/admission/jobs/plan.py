@@ -32,6 +32,7 @@ from planner.kube.core import Job
 from planner.kube.meta import Condition, KubeObject, Model, ObjectMeta, OwnerReference, is_true
 from planner.kube.pods import Pod, PodTemplate
 from planner.kube.validation_basics import (
+    MAX_POD_SETS,
     check_count,
     check_object_name,
     check_pod_spec,
@@ -55,7 +56,6 @@ __all__ = [
     "replaces_deleted_pods",
 ]
 
-MAX_POD_SETS = 18
 _PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
 _COPIED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", ELASTIC)
 

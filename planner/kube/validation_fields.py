@@ -1,0 +1,202 @@
+"""Misspelt and misplaced keys in hand-written manifests, which would otherwise be read as absent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import cache, lru_cache
+from typing import Any, get_args, get_origin
+
+import msgspec
+
+from planner.errors import InputError, suggest
+from planner.kube import configuration, core, pods, queues, workloads
+from planner.kube.meta import Condition, KubeObject, Manifest, ObjectMeta
+from planner.kube.taints import Taint
+
+
+@dataclass(frozen=True)
+class Keys:
+    """What one mapping of a manifest may hold."""
+
+    read: dict[str, Keys | None] = field(default_factory=dict)
+    """The keys that decide an answer, each with the keys below it (or below each of its items)."""
+    ignored: frozenset[str] = frozenset()
+    """Real keys that decide nothing here."""
+    closed: bool = True
+    """False where releases keep adding keys: an unknown one then passes unless it looks like a slip."""
+
+
+_METADATA = "generateName generation finalizers managedFields selfLink deletionGracePeriodSeconds"
+# By model, the real keys that it does not declare. In an open mapping, only those that could pass for a slip.
+_UNDECLARED: dict[type, str] = {
+    ObjectMeta: _METADATA,
+    pods.TemplateMeta: f"name namespace {_METADATA}",
+    pods.PodSpec: "ephemeralContainers hostname os restartPolicy preemptionPolicy schedulingGroup",
+    pods.Container: "resizePolicy restartPolicyRules",
+    pods.ResourceRequirements: "claims",
+    pods.PodAffinity: "preferredDuringSchedulingIgnoredDuringExecution",
+    pods.PodResourceClaim: "source",
+    Taint: "timeAdded",
+    core.JobSpec: "selector",
+    core.LimitRangeItem: "maxLimitRequestRatio",
+    queues.ClusterQueueSpec: "concurrentAdmissionPolicy",
+    queues.AdmissionCheckSpec: "parameters retryDelayMinutes",
+    queues.WorkloadPriorityClass: "description",
+    workloads.WorkloadSpec: "maximumExecutionTimeSeconds preemptionGates",
+    configuration.Configuration: "apiVersion kind metadata webhook leaderElection metrics health pprofBindAddress "
+    "controller tls internalCertManagement clientConnection multiKueue objectRetentionPolicies visibilityServer",
+}
+_OPEN = (
+    *(ObjectMeta, pods.TemplateMeta, pods.PodSpec, pods.Container),
+    *(core.JobSpec, core.NodeSpec, core.NodeStatus, core.PriorityClass, core.RuntimeClass),
+)
+_UNCHECKED = (pods.Volume, pods.ContainerPort, pods.SpreadConstraint, Condition)
+_DECIDING_ANYWHERE = frozenset(
+    "resources requests limits nodeSelector tolerations affinity nodeAffinity parallelism completions replicas "  # noqa: SIM905
+    "containers priorityClassName resourceClaims labels annotations suspend".split()
+)
+# By model, the keys that v1beta1 has and v1beta2 lacks, and the reverse.
+_V1BETA1: dict[type, tuple[str, str]] = {
+    queues.ClusterQueueSpec: ("cohort admissionChecks", "cohortName"),
+    workloads.WorkloadSpec: ("priorityClassName priorityClassSource", "priorityClassRef"),
+    configuration.Configuration: ("queueVisibility", ""),
+    configuration.Integrations: ("podOptions", ""),
+    configuration.FairSharing: ("enable", ""),
+    configuration.WaitForPodsReady: ("enable", ""),
+}
+_MODELS: dict[str, type[KubeObject]] = {
+    model.KIND: model
+    for model in (
+        *(queues.ClusterQueue, queues.Cohort, queues.LocalQueue, queues.ResourceFlavor, queues.Topology),
+        *(queues.WorkloadPriorityClass, queues.AdmissionCheck, workloads.Workload),
+        *(pods.Pod, core.Job, core.Node, core.LimitRange, core.PriorityClass, core.RuntimeClass),
+    )
+}
+_KUEUE_PREFIX = "kueue.x-k8s.io/"
+_KUEUE_MARKS = tuple(
+    "queue-name priority-class job-min-parallelism pod-group-name pod-group-total-count pod-group-fast-admission "  # noqa: SIM905
+    "podset-required-topology podset-preferred-topology podset-unconstrained-topology podset-group-name "
+    "podset-slice-required-topology podset-slice-size podset-slice-required-topology-constraints".split()
+)
+
+
+def _model_in(annotation: Any) -> type[msgspec.Struct] | None:
+    if get_origin(annotation) is None:
+        return annotation if isinstance(annotation, type) and issubclass(annotation, msgspec.Struct) else None
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+@cache
+def keys_of(model: type[msgspec.Struct], v1beta1: bool = False) -> Keys:
+    added, removed = _V1BETA1.get(model, ("", "")) if v1beta1 else ("", "")
+    read: dict[str, Keys | None] = dict.fromkeys(added.split())
+    for info in msgspec.structs.fields(model):
+        if info.encode_name != removed and not info.encode_name.startswith("$"):
+            below = _model_in(info.type)
+            skipped = below is None or below in _UNCHECKED or (info.name == "status" and model is not core.Node)
+            read[info.encode_name] = None if skipped or below is None else keys_of(below, v1beta1)
+    ignored = _UNDECLARED.get(model, "") + (" apiVersion kind status" if issubclass(model, KubeObject) else "")
+    return Keys(read, frozenset(ignored.split()), closed=model not in _OPEN)
+
+
+def _open(plain: str = "", ignored: str = "", **nested: Keys) -> Keys:
+    return Keys({**dict.fromkeys(plain.split()), **nested}, frozenset(ignored.split()), closed=False)
+
+
+@cache
+def _job_specs() -> dict[str, Keys]:
+    template = keys_of(pods.PodTemplate)
+    replicas = _open("replicas", template=template)
+    job = Keys({"metadata": keys_of(pods.TemplateMeta), "spec": keys_of(core.JobSpec)})
+    run_policy = _open("suspend", schedulingPolicy=_open("priorityClass"))
+    ray_group = "resources labels minReplicas maxReplicas suspend"
+    ray_cluster = _open(
+        "enableInTreeAutoscaling gcsFaultToleranceOptions suspend",
+        headGroupSpec=_open("", f"replicas {ray_group}", template=template),
+        workerGroupSpecs=_open("groupName replicas numOfHosts", ray_group, template=template),
+        autoscalerOptions=_open(resources=keys_of(pods.ResourceRequirements)),
+    )
+    return {
+        "Deployment": _open("replicas", "selector", template=template),
+        "StatefulSet": _open("replicas", "selector", template=template),
+        "JobSet": _open("suspend", replicatedJobs=_open("name replicas", template=job)),
+        "PyTorchJob": _open(runPolicy=run_policy, pytorchReplicaSpecs=_open(Master=replicas, Worker=replicas)),
+        "MPIJob": _open(runPolicy=run_policy, mpiReplicaSpecs=_open(Launcher=replicas, Worker=replicas)),
+        "LeaderWorkerSet": _open(
+            "replicas", leaderWorkerTemplate=_open("size", leaderTemplate=template, workerTemplate=template)
+        ),
+        "RayCluster": ray_cluster,
+        "RayJob": _open(
+            "clusterSelector submissionMode shutdownAfterJobFinishes suspend",
+            "submitterConfig",
+            rayClusterSpec=ray_cluster,
+            submitterPodTemplate=template,
+        ),
+    }
+
+
+def check_keys(manifest: Manifest) -> None:
+    """Kinds whose keys are not known here pass."""
+    kind = str(manifest.get("kind"))
+    if kind in _MODELS:
+        keys = keys_of(_MODELS[kind], not str(manifest.get("apiVersion", "v1beta2")).endswith("v1beta2"))
+    elif kind in _job_specs():
+        pod = keys_of(pods.Pod)
+        keys = replace(pod, read={**pod.read, "spec": _job_specs()[kind]})
+    else:
+        return
+    check_mapping(manifest, keys)
+
+
+def check_mapping(data: object, keys: Keys, path: str = "") -> None:
+    if isinstance(data, list):
+        for index, item in enumerate(data):
+            check_mapping(item, keys, f"{path}[{index}]")
+    if not isinstance(data, dict):
+        return
+    for key, value in data.items():
+        if key not in keys.read:
+            if key not in keys.ignored:
+                _refuse_slip(str(key), keys, path)
+        elif below := keys.read[key]:
+            check_mapping(value, below, f"{path}.{key}" if path else key)
+        elif key in ("labels", "annotations") and isinstance(value, dict):
+            _check_kueue_marks(value, f"{path}.{key}")
+
+
+@lru_cache(maxsize=4096)
+def nearest(word: str, known: tuple[str, ...], cutoff: float = 0.8) -> str:
+    """The known word that `word` is probably a slip for; empty if there is none."""
+    by_lower = {name.lower(): name for name in known}
+    return next((by_lower[match] for match in get_close_matches(word.lower(), by_lower, n=1, cutoff=cutoff)), "")
+
+
+def _place_of(key: str, keys: Keys) -> str:
+    for name, below in keys.read.items():
+        if below and (rest := key if key in below.read else _place_of(key, below)):
+            return f"{name}.{rest}"
+    return ""
+
+
+def _refuse_slip(key: str, keys: Keys, path: str) -> None:
+    meant = nearest(key, tuple(keys.read))
+    if not (meant or keys.closed or key in _DECIDING_ANYWHERE):
+        return
+    if meant:
+        mend = f"Did you mean {meant!r}?"
+    elif place := _place_of(key, keys):
+        mend = f"Did you mean {place!r}?"
+    elif key in _DECIDING_ANYWHERE:
+        mend = "It does not belong at this level: check its indentation."
+    else:
+        mend = suggest(key, keys.read)
+    raise InputError(f"unknown key {key!r}", field=path, mend=mend)
+
+
+def _check_kueue_marks(marks: Iterable[object], path: str) -> None:
+    for key in map(str, marks):
+        name = key.removeprefix(_KUEUE_PREFIX)
+        if name != key and name not in _KUEUE_MARKS and (meant := nearest(name, _KUEUE_MARKS, 0.88)):
+            raise InputError(f"Kueue does not read {key!r}", field=path, mend=f"Did you mean '{_KUEUE_PREFIX}{meant}'?")
