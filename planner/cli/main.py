@@ -1,0 +1,143 @@
+"""The `planner` command. A command's module is imported only when it is used, so that help is instant."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from planner.cli.common import ANSWERED, BAD_INPUT, BROKEN_PIPE, INTERRUPTED
+from planner.errors import InputError, PlannerError, suggest
+
+GROUPS = {
+    "Start here": {
+        "demo": "build the report on the bundled example",
+        "lab": "open JupyterLab on a copy of the notebooks",
+        "capture": "save a complete snapshot of a cluster",
+        "report": "build a self-contained HTML report",
+    },
+    "What is there": {
+        "waste": "where every GPU goes",
+        "quota": "where every queue's quota goes",
+        "leaks": "quota reserved for pods that cannot be placed",
+        "usage": "who holds idle GPUs, from measured use",
+        "history": "the ledgers over several snapshots, and what changed",
+        "accounting": "how DRA devices are charged to quota",
+        "select": "the DRA devices that match a CEL expression",
+    },
+    "What is wrong": {
+        "pending": "why each workload waits, and the smallest fix",
+        "check": "what is misconfigured",
+    },
+    "What if": {
+        "whatif": "who is admitted, blocked or preempted under a change",
+        "fit": "how many more of a shape or size class fit",
+        "sizes": "size classes and what they cost",
+        "mig": "MIG layouts for the demand",
+        "replay": "waits over time under a demand trace",
+        "recommend": "quota changes and purchases, confirmed by the engine",
+        "sweep": "many scenarios side by side",
+    },
+    "How far to trust it": {
+        "inputs": "what was read, skipped and missing",
+        "agreement": "how many of the snapshot's recorded decisions the model reproduces",
+    },
+}
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message, mend=f"See `{self.prog} --help`.")
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        # Intermixed parsing lets snapshots stand on both sides of an option, but cannot handle subcommands.
+        nested = any(action.nargs in (argparse.PARSER, argparse.REMAINDER) for action in self._actions)
+        parse = self.parse_known_args if nested or "--" in words else self.parse_known_intermixed_args
+        args, unknown = parse(words)
+        if unknown and unknown[0].startswith("-") and not nested:
+            option = unknown[0].partition("=")[0]
+            raise InputError(f"unknown option {option}", mend=suggest(option, self._option_string_actions))
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return args
+
+
+def command_parser(name: str) -> Parser:
+    module = import_module(f"planner.cli.{name}")
+    parser = Parser(
+        prog=f"planner {name}",
+        description=module.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # an abbreviation in a script would break when an option is added
+    )
+    module.configure(parser)
+    return parser
+
+
+def overview() -> str:
+    lines = [
+        "usage: planner COMMAND [SNAPSHOT...] [OPTIONS]",
+        "",
+        "Offline capacity planning for GPU clusters on Kueue.",
+    ]
+    for title, group in GROUPS.items():
+        lines += ["", f"{title}:", *(f"  {name:<12}{summary}" for name, summary in group.items())]
+    lines += [
+        "",
+        "`planner COMMAND --help` lists a command's options; `planner --version` prints the version.",
+        "Exit status: 0 answered, 1 a requested gate failed, 2 bad input.",
+    ]
+    return "\n".join(lines)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    try:
+        status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python flushes again at exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except PlannerError as error:
+        return _fail(str(error), BAD_INPUT)
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), BAD_INPUT)
+    return status
+
+
+def _dispatch(words: list[str]) -> int:
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    if not words or words[0] in ("-h", "--help"):
+        print(overview())
+        return ANSWERED
+    name, *rest = words
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(f"planner {version('gpu-capacity-planner')}")
+        return ANSWERED
+    if name not in COMMANDS:
+        nearest = suggest(name, COMMANDS)
+        mend = nearest if nearest.endswith("?") else "`planner --help` lists the commands."
+        raise InputError(f"unknown command {name!r}", mend=mend)
+    try:
+        args = command_parser(name).parse(rest)
+    except SystemExit:  # argparse has printed the help
+        return ANSWERED
+    status: int = import_module(f"planner.cli.{name}").run(args)
+    return status
+
+
+def _fail(message: str, status: int) -> int:
+    from planner.cli.output import warn
+
+    warn(f"planner: {message}")
+    return status

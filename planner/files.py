@@ -1,0 +1,54 @@
+"""Writing files so that a reader sees the old content or the new, never a part."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from planner.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike, *, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block succeeds. `mode` applies to a new file, under the umask."""
+    given = Path(path)
+    if given.is_dir():
+        raise InputError("is a folder", file=str(path), mend="Name a file to write.")
+    if given.exists() and not given.is_file():
+        # Renaming over /dev/stdout or a named pipe would replace it rather than write to it.
+        with given.open("wb") as stream:
+            yield stream
+        return
+    target = given.resolve()
+    draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", file=str(path), mend="Choose another path.") from error
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            if target.exists():
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            yield stream
+        with draft.open("rb+") as written:  # reopened, since a wrapper such as gzip may have closed the stream
+            os.fsync(written.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, data: bytes) -> Path:
+    with replacing(path) as stream:
+        stream.write(data)
+    return Path(path)
+
+
+def write_text(path: PathLike, text: str) -> Path:
+    return write_bytes(path, text.encode("utf-8", "backslashreplace"))

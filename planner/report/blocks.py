@@ -1,0 +1,172 @@
+"""The HTML of the blocks that notebooks show. Every piece of text passes through `escape`."""
+
+from __future__ import annotations
+
+import html
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from planner.analysis.cells import is_number, jsonable, printable, readable
+from planner.analysis.tables import UNKNOWN, Rows
+from planner.snapshot.caveats import Caveat
+
+Tone = Literal["info", "good", "warn", "bad", "lacks"]
+TABLE_MIME = "application/vnd.planner.table+json"
+PLOTLY_MIME = "application/vnd.plotly.v1+json"
+TABLE_BYTES = 750_000
+"""The most data that one table adds to a report, which keeps a fleet's report small enough to mail."""
+CAVEATS_OPEN, CAVEATS_LISTED = 8, 200
+_PROSE = 40
+
+
+@cache
+def asset(name: str) -> str:
+    return (Path(__file__).parent / "assets" / name).read_text(encoding="utf-8")
+
+
+def escape(value: object) -> str:
+    return html.escape(printable(readable(value)))
+
+
+def inline(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
+def callout(headline: str, details: Iterable[str], tone: Tone) -> str:
+    paragraphs = "".join(f"<p>{inline(detail)}</p>" for detail in details if detail)
+    return f'<div class="pl-callout pl-{escape(tone)}"><p class="pl-headline">{inline(headline)}</p>{paragraphs}</div>'
+
+
+def figures(values: Mapping[str, Any]) -> str:
+    tiles = []
+    for label, given in values.items():
+        value, note = given if isinstance(given, tuple) else (given, "")
+        tiles.append(
+            f'<div class="pl-figure"><div class="pl-label">{escape(label)}</div>'
+            f'<div class="pl-value">{escape(value)}</div><div class="pl-note">{escape(note)}</div></div>'
+        )
+    return f'<div class="pl-figures">{"".join(tiles)}</div>'
+
+
+def actions(steps: Iterable[tuple[str, str, str]]) -> str:
+    items = "".join(
+        f'<li><div class="pl-step"><strong>{inline(title)}</strong><div class="pl-note">{inline(detail)}</div></div>'
+        f'<div class="pl-gain">{escape(gain)}</div></li>'
+        for title, detail, gain in steps
+    )
+    return f'<ol class="pl-actions">{items}</ol>'
+
+
+def code(source: str, title: str) -> str:
+    block = f'<pre class="pl-code">{escape(source)}</pre>'
+    return f"<details><summary>{escape(title)}</summary>{block}</details>" if title else block
+
+
+def caveats(found: Sequence[Caveat], title: str) -> str:
+    if not found:
+        return f'<p class="pl-note">{escape(title)}: these results carry no caveats.</p>'
+    items = [
+        f'<li><span class="pl-kind">{escape(caveat.kind.replace("_", " "))}</span> '
+        f"{'' if caveat.subject in caveat.message else escape(caveat.subject) + ': '}{inline(caveat.message)}</li>"
+        for caveat in _each_kind_first(found)[:CAVEATS_LISTED]
+    ]
+    body = f"<ul>{''.join(items[:CAVEATS_OPEN])}</ul>"
+    if len(found) > CAVEATS_OPEN:
+        unlisted = f"<li>and {len(found) - len(items):,} more.</li>" if len(found) > len(items) else ""
+        body += (
+            f"<details><summary>{len(found) - CAVEATS_OPEN:,} more</summary>"
+            f"<ul>{''.join(items[CAVEATS_OPEN:])}{unlisted}</ul></details>"
+        )
+    return f'<div class="pl-caveats"><div class="pl-title">{escape(title)}</div>{body}</div>'
+
+
+def _each_kind_first(found: Sequence[Caveat]) -> list[Caveat]:
+    """Kinds take turns, so that a thousand ties cannot hide one missing input."""
+    by_kind: dict[str, list[Caveat]] = {}
+    for caveat in found:
+        by_kind.setdefault(caveat.kind, []).append(caveat)
+    turns = [(turn, caveat) for group in by_kind.values() for turn, caveat in enumerate(group)]
+    return [caveat for _, caveat in sorted(turns, key=lambda pair: pair[0])]
+
+
+def table_data(
+    rows: Rows, attrs: Mapping[str, Any], *, title: str | None, columns: Sequence[str] | None, limit: int, empty: str
+) -> dict[str, Any]:
+    """A table as JSON, from which both the notebook's HTML and the report's sortable table are drawn."""
+    kept: list[list[Any]] = []
+    size = 0
+    for row in rows.values:
+        if size > TABLE_BYTES and len(kept) >= limit:
+            break
+        kept.append([_cell(value) for value in row])
+        size += len(json.dumps(kept[-1]))
+    described = [
+        {
+            "name": name,
+            "label": _label(name, attrs.get("units", {}).get(name, "")),
+            "meaning": attrs.get("meanings", {}).get(name, ""),
+            "missing": rows.missing.get(name, UNKNOWN),
+            "style": _style([row[at] for row in kept]),
+        }
+        for at, name in enumerate(rows.columns)
+    ]
+    return {
+        "name": attrs.get("name", "table"),
+        "title": rows.title if title is None else title,
+        "columns": described,
+        "shown": [list(rows.columns).index(name) for name in columns] if columns else list(range(len(described))),
+        "rows": kept,
+        "total": len(rows.values),
+        "limit": limit,
+        "empty": empty,
+    }
+
+
+def table(data: Mapping[str, Any]) -> str:
+    title = f'<div class="pl-title">{escape(data["title"])}</div>' if data["title"] else ""
+    if not data["total"]:
+        return f'<div class="pl-table">{title}<p class="pl-note">{inline(data["empty"])}</p></div>'
+    columns = [(at, data["columns"][at]) for at in data["shown"]]
+    head = "".join(
+        f'<th class="{escape(column["style"])}" title="{escape(column["meaning"])}">{escape(column["label"])}</th>'
+        for _, column in columns
+    )
+    first = data["rows"][: data["limit"]]
+    body = "".join(f"<tr>{''.join(_td(row[at], column) for at, column in columns)}</tr>" for row in first)
+    count = f"The first {len(first):,} of {data['total']:,} rows." if len(first) < data["total"] else ""
+    return (
+        f'<div class="pl-table">{title}<div class="pl-scroll"><table><thead><tr>{head}</tr></thead>'
+        f'<tbody>{body}</tbody></table></div><div class="pl-foot pl-note">{count}</div></div>'
+    )
+
+
+def _td(value: Any, column: Mapping[str, str]) -> str:
+    if value is None:
+        return f'<td class="{escape(column["style"])} pl-absent">{escape(column["missing"])}</td>'
+    return f'<td class="{escape(column["style"])}">{escape(value)}</td>'
+
+
+def _cell(value: Any) -> Any:
+    plain = jsonable(value)
+    if plain is None:
+        return readable(value, "") or None  # infinity is known, though JSON cannot hold it
+    return plain if isinstance(plain, int | float) else printable(str(plain))
+
+
+def _style(values: Sequence[Any]) -> str:
+    if any(map(is_number, values)):
+        return "pl-number"
+    return "pl-prose" if any(isinstance(value, str) and len(value) > _PROSE for value in values) else "pl-word"
+
+
+def _label(name: str, unit: str) -> str:
+    words = name.replace("_", " ")
+    label = re.sub(r"\b(gpu|cpu|mig|dra|uuid)(?=s?\b)", lambda found: found[0].upper(), words)
+    label = re.sub(r"\b([gm])ib\b", lambda found: f"{found[1].upper()}iB", label)
+    label = label[:1].upper() + label[1:]
+    redundant = len(unit) > 12 or unit.lower().replace("-", " ").rstrip("s") in words
+    return label if redundant else f"{label} ({unit})"

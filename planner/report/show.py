@@ -1,0 +1,140 @@
+"""What notebooks display. Each function shows its block at once, and treats what it is given as text, not markup."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from planner.analysis.tables import Rows, as_rows, caveats_of
+from planner.examples import example_path
+from planner.report import blocks
+from planner.report.blocks import Tone
+from planner.snapshot.caveats import Caveat
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import plotly.graph_objects as go
+
+    from planner.api.cluster import Cluster
+
+__all__ = [
+    "actions",
+    "caveats",
+    "chart",
+    "code",
+    "conclusion",
+    "figures",
+    "heading",
+    "lacks",
+    "load",
+    "paths",
+    "table",
+    "text",
+]
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
+
+
+def paths(parameter: Paths) -> list[str]:
+    """A notebook parameter as a list. It may be empty, a path, a list, or (for `papermill -p`) a list in JSON."""
+    if isinstance(parameter, str) and parameter.startswith("[") and not os.path.exists(parameter):
+        try:
+            return paths(json.loads(parameter))
+        except ValueError:
+            return [parameter]
+    if isinstance(parameter, str | os.PathLike | int):  # papermill reads a folder named 20260101 as a number
+        return [str(parameter)] if parameter else []
+    return [str(path) for path in parameter or ()]
+
+
+def load(snapshot: Paths = "", kueue_version: str = "") -> Cluster:
+    """The cluster that a notebook's `snapshot` parameter names; if it is empty, the bundled example."""
+    import planner
+
+    if not (given := paths(snapshot)):
+        text("This is the bundled example, a synthetic fleet. Set `snapshot` to see your own cluster.")
+    return planner.load(*(given or [example_path()]), kueue_version=str(kueue_version or ""))
+
+
+def conclusion(headline: str, *details: str, tone: Tone = "info") -> None:
+    """The answer, in a box. `tone` is `info`, `good`, `warn` or `bad`."""
+    _display(blocks.callout(headline, details, tone), "\n".join([headline, *details]))
+
+
+def lacks(what: str, consequence: str = "", *, mend: str = "") -> None:
+    """Say that the snapshot lacks something, what follows from that, and how to get it."""
+    joint = ", " if consequence[:1].islower() else ". "
+    sentence = f"The snapshot lacks {what}{joint}{consequence}".rstrip(". ") + "."
+    _display(blocks.callout(sentence, [mend], "lacks"), f"{sentence} {mend}".strip())
+
+
+def figures(values: Mapping[str, Any]) -> None:
+    """Headline figures by label. Each is a value, or a value and a note; None is unknown."""
+    _display(blocks.figures(values), "\n".join(f"{label}: {value}" for label, value in values.items()))
+
+
+def actions(steps: Iterable[tuple[str, str, str]]) -> None:
+    """A numbered list of things to do, each a title, a detail and what it gains."""
+    if listed := list(steps):
+        _display(blocks.actions(listed), "\n".join(f"{title} ({gain}): {detail}" for title, detail, gain in listed))
+
+
+def table(
+    frame: pd.DataFrame | Rows,
+    title: str | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    limit: int = 15,
+    empty: str = "None.",
+) -> None:
+    """The first `limit` rows. In a report the table sorts and expands, and its download has every column."""
+    rows = as_rows(frame)
+    data = blocks.table_data(rows, getattr(frame, "attrs", {}), title=title, columns=columns, limit=limit, empty=empty)
+    summary = f"{data['title']}: {len(rows.values):,} rows"
+    _display(blocks.table(data), summary, {blocks.TABLE_MIME: data})
+
+
+def chart(figure: go.Figure) -> None:
+    """A plotly figure, without the button that uploads it."""
+    from planner.charts.theme import CONFIG
+
+    _publish({blocks.PLOTLY_MIME: {**json.loads(figure.to_json()), "config": CONFIG}, "text/plain": "A chart."})
+
+
+def caveats(*sources: pd.DataFrame | Rows | Iterable[Caveat], title: str = "How far to trust this") -> None:
+    """What the given tables, or lists of caveats, say was missing, inferred or not modelled."""
+    found = caveats_of(*sources)
+    _display(blocks.caveats(found, title), "\n".join(caveat.message for caveat in found))
+
+
+def text(paragraph: str) -> None:
+    """A paragraph. Words in backticks are set as code."""
+    _display(f"<p>{blocks.inline(paragraph)}</p>", paragraph)
+
+
+def heading(title: str, level: int = 3) -> None:
+    """A heading computed from data. Levels 2 and 3 appear in a report's table of contents."""
+    _display(f"<h{level:d}>{blocks.escape(title)}</h{level:d}>", title)
+
+
+def code(source: str, title: str = "") -> None:
+    """Preformatted text, such as manifests to apply. With a title it is folded under that title."""
+    _display(blocks.code(source, title), source)
+
+
+def _display(markup: str, plain: str, more: Mapping[str, Any] | None = None) -> None:
+    # The classes keep JupyterLab from reading text between dollar signs as mathematics.
+    page = f'<style>{blocks.asset("blocks.css")}</style><div class="pl tex2jax_ignore mathjax_ignore">{markup}</div>'
+    _publish({"text/html": page, "text/plain": plain, **(more or {})})
+
+
+def _publish(bundle: Mapping[str, Any]) -> None:
+    from IPython.core.getipython import get_ipython
+    from IPython.display import display
+
+    if get_ipython() is None:
+        print(bundle["text/plain"])
+    else:
+        display(bundle, raw=True)

@@ -1,0 +1,53 @@
+"""What holds for every test: no ambient cluster credentials, and the same random examples on every run."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from planner.cli.main import main
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+# With no cluster configured kubectl falls back to localhost:8080, so this names a context that does not exist.
+UNUSABLE_KUBECONFIG = "apiVersion: v1\nkind: Config\ncurrent-context: tests-pass-their-own-kubeconfig\n"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated_environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    (folder / "kubeconfig").write_text(UNUSABLE_KUBECONFIG)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("KUBERNETES_")]:
+            patch.delenv(name)  # in a pod, these turn on the service account's credentials
+        patch.setenv("KUBECONFIG", str(folder / "kubeconfig"))
+        patch.setenv("KUBECACHEDIR", str(folder / "kube-cache"))
+        patch.setenv("IPYTHONDIR", str(folder / "ipython"))
+        yield
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def run_planner(capsys):
+    """Runs `planner ARGS...` in this process."""
+
+    def run(*args):
+        capsys.readouterr()
+        status = main([str(arg) for arg in args])
+        return Result(status, *capsys.readouterr())
+
+    return run
