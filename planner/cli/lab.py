@@ -1,0 +1,65 @@
+"""Copy the notebooks and the example data to a folder, and open JupyterLab there.
+
+With a SNAPSHOT, the copies are set to read it. A file that you have changed or saved is never replaced.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from planner.cli import common, output
+from planner.errors import InputError
+from planner.report.workspace import jupyter_environment, prepare
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_snapshots(parser, required=False)
+    add = parser.add_argument
+    add("--dir", metavar="FOLDER", default="planner-notebooks", help="where the copies go (default: %(default)s)")
+    add("--copy-only", action="store_true", help="copy, but do not start JupyterLab")
+    add("--no-browser", action="store_true", help="print JupyterLab's address rather than open it")
+    add("--port", type=common.positive_int, help="the port for JupyterLab")
+    add(
+        "--jupyter",
+        metavar="OPTION",
+        action="append",
+        default=[],
+        help="pass an option on to JupyterLab, as in --jupyter=--allow-root; may be repeated",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = Path(args.dir)
+    parameters = _parameters(args)
+    workspace = prepare(folder, parameters)
+    output.warn(f"The notebooks are in {folder}")
+    if workspace.kept:
+        output.warn(f"Kept as you left them: {', '.join(workspace.kept)}")
+    if parameters and any(name.endswith(".ipynb") for name in workspace.kept):
+        settings = "; ".join(f"{name} = {value!r}" for name, value in parameters.items())
+        output.warn(f"Those still read what they read before. In their first code cell, set: {settings}")
+    if args.copy_only:
+        return common.ANSWERED
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}", *args.jupyter]
+    command += ["--no-browser"] if args.no_browser else []
+    command += [f"--port={args.port}"] if args.port else []
+    if os.name == "posix":  # become JupyterLab, so that signals reach it and nothing is left behind
+        sys.stderr.flush()
+        os.execve(sys.executable, command, jupyter_environment(folder))
+    return subprocess.call(command, env=jupyter_environment(folder))
+
+
+def _parameters(args: argparse.Namespace) -> dict[str, Any]:
+    for path in args.snapshots:
+        if path == "-" or path.startswith("/dev/"):
+            raise InputError("notebooks cannot read a pipe again and again", mend="Save the snapshot to a file first.")
+        if not path or not Path(path).exists():
+            raise InputError("no such file or folder", file=path, mend="Check the path.")
+    found = [str(Path(path).resolve()) for path in args.snapshots]
+    given = {"snapshot": found[0] if len(found) == 1 else found, "kueue_version": args.kueue_version}
+    return {name: value for name, value in given.items() if value}

@@ -1,0 +1,195 @@
+"""An executed notebook as one HTML file that needs no network.
+
+Two guards keep planted markup inert: all HTML from the notebook is sanitised, and the page's content security policy
+runs only the scripts whose hashes it lists.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import jinja2
+import mistune
+import nh3
+
+from planner.report.blocks import PLOTLY_MIME, TABLE_MIME, asset, escape
+from planner.report.notebook import tags
+
+ALL_TABLES_BYTES = 5_000_000
+_IMAGES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
+_MARKDOWN_PLUGINS = ["table", "strikethrough"]
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+
+
+@dataclass(frozen=True)
+class Heading:
+    level: int
+    anchor: str
+    text: str
+
+
+def export(notebook: Mapping[str, Any], *, name: str, about: str = "") -> str:
+    """The page. `name` is its title if the notebook has no top heading; `about` says what it was run on."""
+    body = _Body()
+    for cell in notebook["cells"]:
+        if "remove-cell" not in tags(cell):
+            body.add_cell(cell)
+    scripts = [asset("report.js")]
+    data: dict[str, Any] = {"tables": _within_budget(body.tables), "charts": body.charts}
+    if body.charts:
+        from plotly.offline import get_plotlyjs
+
+        from planner.charts.theme import CONFIG
+
+        scripts.insert(0, get_plotlyjs())
+        data["config"] = CONFIG
+    title = next((heading.text for heading in body.headings if heading.level == 1), name)
+    contents = [heading for heading in body.headings if heading.level > 1]
+    return page(title, "\n".join(body.parts), about=about, contents=contents, scripts=scripts, data=data)
+
+
+def page(
+    title: str,
+    body: str,
+    *,
+    about: str = "",
+    contents: Sequence[Heading] = (),
+    scripts: Sequence[str] = (),
+    data: Mapping[str, Any] | None = None,
+) -> str:
+    """The frame of every page. `body` and `scripts` are trusted; the rest is text."""
+    hashes = [f"'sha256-{base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()}'" for code in scripts]
+    # plotly compiles WebGL programs with eval.
+    allowed = " ".join([*hashes, "'unsafe-eval'"]) if scripts else "'none'"
+    template = jinja2.Environment(autoescape=True).from_string(asset("page.html"))
+    return template.render(
+        policy=f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data: blob:; "
+        "base-uri 'none'; form-action 'none'",
+        title=title,
+        about=about,
+        built=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        version=version("gpu-capacity-planner"),
+        styles=asset("page.css") + asset("blocks.css"),
+        contents=contents,
+        body=body,
+        scripts=scripts,
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c") if data else "",
+    )
+
+
+def headline(report: str) -> str:
+    """The first conclusion on a page, as text."""
+    found = re.search(r'<p class="pl-headline">(.*?)</p>', report, re.DOTALL)
+    return _text_of(found[1]) if found else ""
+
+
+class _Body:
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self.headings: list[Heading] = []
+        self.tables: list[Mapping[str, Any]] = []
+        self.charts: list[Mapping[str, Any]] = []
+        attributes = {tag: set(names) for tag, names in nh3.ALLOWED_ATTRIBUTES.items()}
+        self._cleaner = nh3.Cleaner(
+            attributes=attributes | {"*": {"class", "style", "title"}, "details": {"open"}},
+            attribute_filter=_local_only,
+            url_schemes={"data", "http", "https", "mailto"},
+        )
+
+    def add_cell(self, cell: Mapping[str, Any]) -> None:
+        if cell["cell_type"] == "markdown":
+            source = cell["source"]
+            for file, bundle in cell.get("attachments", {}).items():
+                source = source.replace(f"attachment:{file}", _image(bundle) or "")
+            self._add_html(_markdown(source, escape_html=False))
+        for output in cell.get("outputs", ()):
+            if output["output_type"] == "stream":
+                self._add_text(output["text"], folded="Warnings" if output["name"] == "stderr" else "")
+            elif output["output_type"] == "error":
+                self._add_text(f"{output['ename']}: {output['evalue']}")
+            else:
+                self._add_bundle(output["data"])
+
+    def _add_bundle(self, bundle: Mapping[str, Any]) -> None:
+        if PLOTLY_MIME in bundle:
+            figure = bundle[PLOTLY_MIME]
+            self.parts.append(f'<div class="pl-chart" data-chart="{len(self.charts)}"></div>')
+            self.charts.append({key: figure[key] for key in ("data", "layout", "frames") if key in figure})
+        elif TABLE_MIME in bundle:
+            self.parts.append(f'<div data-table="{len(self.tables)}">{self._cleaner.clean(bundle["text/html"])}</div>')
+            self.tables.append(bundle[TABLE_MIME])
+        elif "application/vnd.jupyter.widget-view+json" in bundle:
+            self._add_html('<p class="pl-note">This control works only in JupyterLab.</p>')
+        elif "text/html" in bundle:
+            self._add_html(bundle["text/html"])
+        elif "text/markdown" in bundle:
+            # Computed Markdown may quote the cluster, so tags in it are text.
+            self._add_html(_markdown(bundle["text/markdown"], escape_html=True))
+        elif image := _image(bundle):
+            self._add_html(f'<img alt="" src="{html.escape(image)}">')
+        elif "text/plain" in bundle:
+            self._add_text(bundle["text/plain"])
+
+    def _add_text(self, text: str, folded: str = "") -> None:
+        block = f'<pre class="pl-code">{escape(_COLOUR_CODES.sub("", text))}</pre>'
+        self.parts.append(f"<details><summary>{folded}</summary>{block}</details>" if folded else block)
+
+    def _add_html(self, markup: str) -> None:
+        clean = self._cleaner.clean(markup)
+        self.parts.append(re.sub(r"<h([123])>([^<]*(?:<(?!/?h\d)[^<]*)*)</h\1>", self._anchor, clean))
+
+    def _anchor(self, found: re.Match[str]) -> str:
+        text = _text_of(found[2])
+        anchor = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-") or "section"
+        if any(heading.anchor == anchor for heading in self.headings):
+            anchor += f"_{len(self.headings)}"
+        self.headings.append(Heading(int(found[1]), anchor, text))
+        # Unquoted, so that a match inside an attribute's value could not end that value.
+        return f"<h{found[1]} id={anchor}>{found[2]}</h{found[1]}>"
+
+
+def _local_only(tag: str, attribute: str, value: str) -> str | None:
+    """Images must be embedded, and nothing else may be."""
+    start = value.strip().lower()
+    if attribute == "src":
+        return value if start.startswith("data:image/") else None
+    if attribute == "href":
+        return value if start.startswith(("#", "http:", "https:", "mailto:")) or ":" not in value else None
+    return None if attribute == "style" and re.search(r"url|image|\\", start) else value
+
+
+def _markdown(source: str, *, escape_html: bool) -> str:
+    return str(mistune.create_markdown(escape=escape_html, plugins=_MARKDOWN_PLUGINS)(source))
+
+
+def _image(bundle: Mapping[str, str]) -> str | None:
+    for kind in _IMAGES:
+        if kind in bundle:
+            encoded = base64.b64encode(bundle[kind].encode()).decode() if "svg" in kind else bundle[kind]
+            return f"data:{kind};base64,{''.join(encoded.split())}"
+    return None
+
+
+def _text_of(markup: str) -> str:
+    return html.unescape(re.sub(r"<[^>]*>", "", markup)).strip()
+
+
+def _within_budget(tables: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Small tables stay whole and the large ones share what is left. The page says when rows were left out."""
+    sizes = [len(json.dumps(table["rows"], separators=(",", ":"))) for table in tables]
+    kept, left = list(tables), ALL_TABLES_BYTES
+    for done, at in enumerate(sorted(range(len(tables)), key=sizes.__getitem__)):
+        share = min(sizes[at], left // (len(tables) - done))
+        rows = tables[at]["rows"]
+        kept[at] = {**tables[at], "rows": rows[: max(tables[at]["limit"], len(rows) * share // sizes[at])]}
+        left -= share
+    return kept
