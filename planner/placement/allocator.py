@@ -1,0 +1,148 @@
+"""Devices for one pod on one node, as kube-scheduler's structured allocator of Kubernetes 1.36 picks them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from planner.kube.core import Node
+from planner.kube.dra import Allocation, DeviceAllocation, DeviceResult
+from planner.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
+from planner.placement.claims import Claim
+from planner.placement.demands import Supply, check_size, resolve, selector_failure
+from planner.placement.failures import AllocationError, AllocationFailure
+from planner.placement.search import Pick, Search
+from planner.placement.usage import DeviceUsage
+from planner.snapshot.devices import device_index
+from planner.snapshot.devices_pools import PublishedDevice
+from planner.snapshot.snapshot import Snapshot
+
+MAX_STEPS = 100_000
+"""Devices tried for one pod on one node. It stands in for the scheduler's timeout, and keeps answers repeatable."""
+SHARE_ID = "simulated"
+
+
+def allocate(
+    snapshot: Snapshot, usage: DeviceUsage, node: Node, claims: Sequence[Claim], *, max_steps: int = MAX_STEPS
+) -> tuple[Allocation, ...] | AllocationFailure:
+    """An allocation for each of the pod's unallocated claims. `usage` is left alone: hold the results to keep them."""
+    index = device_index(snapshot)
+    try:
+        choices = [[Supply(index, usage, node, demand) for demand in own] for own in resolve(snapshot, claims)]
+        _check_requests_for_all(claims, choices)
+        # A shortage can be told without a search, unless the search would first run into a fatal error.
+        if not any(_may_be_fatal(supply) for own in choices for supply in own) and (failure := _shortage(choices)):
+            return failure
+        search = Search(index, usage, claims, choices, max_steps)
+        if not search.run():
+            return _shortage(choices) or _conflict(search, node)
+    except AllocationError as error:
+        return error.failure
+    return tuple(
+        _allocation([pick for pick in search.picks if pick.demand.claim == position], node)
+        for position in range(len(claims))
+    )
+
+
+def _check_requests_for_all(claims: Sequence[Claim], choices: list[list[Supply]]) -> None:
+    """`All` has to know every match before the search begins."""
+    sizes = [0] * len(claims)
+    for own in choices:
+        counts = []
+        for supply in own:
+            demand = supply.demand
+            if not demand.takes_all:
+                counts.append(demand.least)
+                continue
+            for pool in (*supply.index.pools_on(supply.node), *supply.index.broken_counter_pools):
+                if not pool.usable:
+                    raise AllocationError("broken_pool", f"{demand.title} asks for all devices, but {pool.problem}")
+            for device, error in supply.matches:
+                if error:
+                    raise selector_failure(demand, device, error)
+            counts.append(sum(supply.has_room(match.device) for match in supply.matches))
+        sizes[own[0].demand.claim] += min(counts)
+    for claim, size in zip(claims, sizes, strict=True):
+        check_size(claim, size)
+
+
+def _may_be_fatal(supply: Supply) -> bool:
+    return supply.demand.takes_all or any(match.error for match in supply.candidates)
+
+
+def _shortage(choices: list[list[Supply]]) -> AllocationFailure | None:
+    """Why a request cannot be served even alone, or why there are too few devices for all of them."""
+    usable: set[PublishedDevice] = set()
+    exclusive = []
+    for own in choices:
+        sifted = [supply.sift() for supply in own]
+        failures = [failure for _, failure in sifted if failure]
+        if len(failures) == len(own):
+            return max(failures, key=lambda failure: failure.weight)
+        devices = [device for found, _ in sifted for device in found]
+        if not own[0].demand.request.admin_access and not any(d.spec.allow_multiple_allocations for d in devices):
+            usable.update(devices)
+            exclusive.append(own)
+    needed = sum(min(supply.demand.least for supply in own) for own in exclusive)
+    if needed <= len(usable):
+        return None
+    supplies = [supply for own in exclusive for supply in own]
+    matching = {match.device for supply in supplies for match in supply.matches}
+    wanted = f"the pod's requests need {needed} devices together on node {supplies[0].node.name}"
+    if len(matching) < needed:
+        return AllocationFailure("too_few", f"{wanted}, and only {len(matching)} match")
+    if len(free := {match.device for supply in supplies for match in supply.candidates}) < needed:
+        return AllocationFailure("in_use", f"{wanted}, and only {len(free)} of the {len(matching)} that match are free")
+    short = f"{wanted}, and {len(free - usable)} of the {len(free)} free matches"
+    if any(device.spec.taints for device in free - usable):
+        return AllocationFailure("tainted", f"{short} are tainted or otherwise unusable")
+    if any(device.draw for device in free - usable):
+        return AllocationFailure("counters", f"{short} overlap partitions in use")
+    return AllocationFailure("capacity", f"{short} lack the capacity")
+
+
+def _conflict(search: Search, node: Node) -> AllocationFailure:
+    """Why requests that could each be served cannot be served together."""
+    obstacles, on_node = search.obstacles, f"on node {node.name}"
+    hidden = ". The allocator keeps the counters of partitions that it turns down, so it can miss a set that would fit"
+    note = hidden if search.lost_counters else ""
+    if "constraint" in obstacles:
+        message = f"no set of free devices {on_node} satisfies {obstacles['constraint']}{note}"
+        return AllocationFailure("constraint", message)
+    if "counters" in obstacles:
+        message = f"the partitions that the pod needs {on_node} overlap: their shared counters are exhausted{note}"
+        return AllocationFailure("counters", message)
+    if "tainted" in obstacles:
+        return AllocationFailure("tainted", f"too few devices {on_node} are free of taints for all the pod's requests")
+    if "capacity" in obstacles:
+        return AllocationFailure("capacity", f"the devices {on_node} lack the capacity for all the pod's requests")
+    return AllocationFailure("too_few", f"the pod's requests compete for the same devices {on_node}")
+
+
+def _allocation(picks: list[Pick], node: Node) -> Allocation:
+    results = tuple(
+        DeviceResult(
+            demand.name,
+            *device.id,
+            admin_access=demand.request.admin_access,
+            share_id=None if share is None else SHARE_ID,
+            consumed_capacity=share or {},
+        )
+        for demand, device, share in picks
+    )
+    return Allocation(DeviceAllocation(results), implied_node_selector((pick.device for pick in picks), node.name))
+
+
+def implied_node_selector(devices: Iterable[PublishedDevice], node: str) -> NodeSelector | None:
+    """Where a pod can use devices that were allocated for `node`; None for anywhere."""
+    terms: list[NodeSelectorTerm] = []
+    for device in devices:
+        if device.node_name or device.spec.binds_to_node:
+            return NodeSelector((NodeSelectorTerm(match_fields=(Requirement("metadata.name", "In", (node,)),)),))
+        if device.place.node_selector:
+            # The API server allows a slice only one term.
+            terms += device.place.node_selector.node_selector_terms[:1]
+    merged = NodeSelectorTerm(
+        tuple(dict.fromkeys(requirement for term in terms for requirement in term.match_expressions)),
+        tuple(dict.fromkeys(requirement for term in terms for requirement in term.match_fields)),
+    )
+    return NodeSelector((merged,)) if merged.match_expressions or merged.match_fields else None

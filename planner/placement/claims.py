@@ -1,0 +1,67 @@
+"""The claims that a pod brings to the allocator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from planner.kube.core import Node
+from planner.kube.dra import DeviceClaim, DeviceClass, DeviceRequest, ExactRequest, ResourceClaim, ResourceClaimTemplate
+from planner.kube.meta import object_key
+from planner.kube.pods import PodSpec
+from planner.kube.quantity import Amounts
+from planner.placement.failures import AllocationFailure
+from planner.snapshot.devices import extended_resource_classes
+from planner.snapshot.snapshot import Snapshot
+
+EXTENDED_CLAIM = "extended-resources"
+_CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
+
+
+class Claim(NamedTuple):
+    name: str
+    devices: DeviceClaim
+    shared_key: str = ""
+    """The key of a ResourceClaim that the pod names directly. It is allocated once, for all pods that name it."""
+
+
+def pod_claims(snapshot: Snapshot, namespace: str, spec: PodSpec) -> tuple[Claim, ...] | AllocationFailure:
+    """One for each entry of `spec.resourceClaims`, in order."""
+    claims = []
+    for entry in spec.resource_claims:
+        key = object_key(namespace, entry.resource_claim_name or entry.resource_claim_template_name)
+        if entry.resource_claim_name:
+            shared = snapshot.all(ResourceClaim).get(key)
+            if shared is None:
+                return AllocationFailure("claim_missing", f"ResourceClaim {key} does not exist", fatal=True)
+            claims.append(Claim(entry.name, shared.spec.devices, key))
+        else:
+            template = snapshot.all(ResourceClaimTemplate).get(key)
+            if template is None:
+                return AllocationFailure("claim_missing", f"ResourceClaimTemplate {key} does not exist", fatal=True)
+            claims.append(Claim(entry.name, template.spec.spec.devices))
+    return tuple(claims)
+
+
+def _backing_class(snapshot: Snapshot, resource: str) -> DeviceClass | None:
+    if resource.startswith(_CLASS_RESOURCE):
+        return snapshot.all(DeviceClass).get(resource.removeprefix(_CLASS_RESOURCE))
+    return extended_resource_classes(snapshot).get(resource)
+
+
+def backed_resources(snapshot: Snapshot, requests: Mapping[str, int]) -> Amounts:
+    """The requests that go to the allocator on nodes whose allocatable for them is 0."""
+    if not snapshot.all(DeviceClass):
+        return {}
+    return {resource: count for resource, count in requests.items() if count > 0 and _backing_class(snapshot, resource)}
+
+
+def extended_claims(snapshot: Snapshot, node: Node | None, requests: Mapping[str, int]) -> tuple[Claim, ...]:
+    """The claim, if any, that the scheduler makes for a pod's extended resources. None is a node that offers none."""
+    offered = node.allocatable if node else {}
+    wanted = tuple(
+        DeviceRequest(resource, ExactRequest(backing.name, count=count))
+        for resource, count in sorted(backed_resources(snapshot, requests).items())
+        if not (resource in offered and offered[resource].nanos) and (backing := _backing_class(snapshot, resource))
+    )
+    return (Claim(EXTENDED_CLAIM, DeviceClaim(wanted)),) if wanted else ()

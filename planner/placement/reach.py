@@ -1,0 +1,122 @@
+"""Claims against the whole cluster: which nodes are worth trying, and why none of them will do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.kube.core import Node
+from planner.placement.allocator import allocate
+from planner.placement.claims import Claim
+from planner.placement.demands import Demand, Supply, resolve
+from planner.placement.failures import AllocationError, AllocationFailure
+from planner.placement.usage import DeviceUsage
+from planner.snapshot.devices import device_index
+from planner.snapshot.nodes import Column, Mask, node_index
+from planner.snapshot.snapshot import Snapshot
+
+
+class _Reach(NamedTuple):
+    matches: Column
+    errors: Mask
+
+
+def _new_cache(_: Snapshot) -> dict[tuple[str, ...], _Reach]:
+    return {}
+
+
+def _reach(snapshot: Snapshot, selectors: tuple[str, ...]) -> _Reach:
+    """How many devices match on each node, in use or not, and where a selector fails."""
+    cache = snapshot.derived(_new_cache, "Node", "ResourceSlice")
+    if selectors not in cache:
+        nodes = node_index(snapshot)
+        matches, errors = np.zeros(len(nodes), dtype=np.int64), np.zeros(len(nodes), dtype=bool)
+        # Devices are tallied by the identity of their place, which a whole slice shares as a rule.
+        places, tallies = {}, dict[int, list[int]]()
+        for device, error in device_index(snapshot).select(selectors):
+            if (tally := tallies.get(id(device.place))) is None:
+                tally = tallies[id(device.place)] = [0, 0]
+                places[id(device.place)] = device.place
+            tally[error is not None] += 1
+        for key, place in places.items():
+            where: Mask | int | None
+            if place.node_name:
+                where = nodes.position.get(place.node_name)
+            else:
+                where = nodes.with_affinity(place.node_selector) if place.node_selector or place.all_nodes else None
+            if where is not None:
+                matches[where] += tallies[key][0]
+                errors[where] |= tallies[key][1] > 0
+        cache[selectors] = _Reach(matches, errors)
+    return cache[selectors]
+
+
+def _choices(snapshot: Snapshot, claims: Sequence[Claim]) -> list[list[Demand]] | None:
+    try:
+        return resolve(snapshot, claims)
+    except AllocationError:
+        return None
+
+
+def candidate_nodes(snapshot: Snapshot, claims: Sequence[Claim]) -> Mask:
+    """The nodes of `node_index` with enough matching devices for every request, were all of them free."""
+    mask = node_index(snapshot).everything
+    choices = _choices(snapshot, claims)
+    if choices is None:
+        return ~mask
+    for own in choices:
+        mask = mask & np.logical_or.reduce([_reach(snapshot, each.selectors).matches >= each.least for each in own])
+    return mask
+
+
+def erring_nodes(snapshot: Snapshot, claims: Sequence[Claim]) -> Mask:
+    """The nodes with a device on which a selector fails. If the allocator gets that far, the pod fails everywhere."""
+    mask = ~node_index(snapshot).everything
+    for own in _choices(snapshot, claims) or ():
+        for demand in own:
+            mask |= _reach(snapshot, demand.selectors).errors
+    return mask
+
+
+def explain_failure(
+    snapshot: Snapshot, usage: DeviceUsage, nodes: Iterable[Node], claims: Sequence[Claim]
+) -> AllocationFailure | None:
+    """The most telling reason why none of `nodes` can serve the claims; None if one can, or if there are no nodes."""
+    try:
+        choices = resolve(snapshot, claims)
+    except AllocationError as error:
+        return error.failure
+    nodes = list(nodes)
+    failures = []
+    for node in nodes:
+        answer = allocate(snapshot, usage, node, claims)
+        if isinstance(answer, AllocationFailure):
+            if answer.fatal or answer.gave_up:
+                return answer
+            failures.append(answer)
+    if len(failures) < len(nodes) or not nodes:
+        return None
+    nearest = max(failures, key=lambda failure: failure.weight)
+    if len(nodes) == 1:
+        return nearest
+    if nearest.cause in ("no_match", "too_few", "in_use") and _enough_in_all(snapshot, usage, nodes, choices):
+        message = f"enough matching devices are free, but on different nodes: {nearest.message}"
+        return AllocationFailure("scattered", message)
+    return AllocationFailure(
+        nearest.cause, f"{nearest.message}; none of the other {len(nodes) - 1} node(s) does better"
+    )
+
+
+def _enough_in_all(snapshot: Snapshot, usage: DeviceUsage, nodes: list[Node], choices: list[list[Demand]]) -> bool:
+    index = device_index(snapshot)
+    usable = {
+        demand: {device for node in nodes for device in Supply(index, usage, node, demand).sift()[0]}
+        for own in choices
+        for demand in own
+    }
+    needed = sum(min(demand.least for demand in own) for own in choices)
+    return needed <= len(set().union(*usable.values())) and all(
+        any(len(usable[demand]) >= demand.least for demand in own) for own in choices
+    )

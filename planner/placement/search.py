@@ -1,0 +1,186 @@
+"""The depth-first search for devices on one node. The first complete answer wins, as in kube-scheduler."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from planner.kube.quantity import Quantity
+from planner.kube.taints import first_untolerated
+from planner.placement.claims import Claim
+from planner.placement.constraints import Constraint
+from planner.placement.demands import MAX_DEVICES_PER_CLAIM, Demand, Supply, selector_failure
+from planner.placement.failures import AllocationError, FailureCause
+from planner.placement.usage import DeviceUsage
+from planner.snapshot.devices import DeviceIndex
+from planner.snapshot.devices_capacity import consumption
+from planner.snapshot.devices_matching import Match
+from planner.snapshot.devices_pools import CounterKey, PublishedDevice
+
+
+class Pick(NamedTuple):
+    demand: Demand
+    device: PublishedDevice
+    share: dict[str, Quantity] | None
+    """What it consumes of a device that allows several allocations."""
+
+
+class Search:
+    def __init__(
+        self,
+        index: DeviceIndex,
+        usage: DeviceUsage,
+        claims: Sequence[Claim],
+        choices: list[list[Supply]],
+        max_steps: int,
+    ) -> None:
+        self.index, self.usage, self.choices, self.max_steps = index, usage, choices, max_steps
+        self.picks: list[Pick] = []
+        self.obstacles: dict[FailureCause, str] = {}
+        """Each test that turned a device down, with the first constraint that did."""
+        self.lost_counters = False
+        """Whether counters stayed spent on a device that was not picked, which can hide an answer."""
+        self._steps = 0
+        self._holders: dict[PublishedDevice, list[Pick]] = {}
+        self._sizes: Counter[int] = Counter()
+        # Keyed by the pool's name without its driver, as in the real allocator.
+        self._counters: dict[str, dict[CounterKey, int] | None] = {}
+        constraints = [[Constraint(spec) for spec in claim.devices.constraints] for claim in claims]
+        supplies = [supply for options in choices for supply in options]
+        self._constraints = {
+            supply.demand: [each for each in constraints[supply.demand.claim] if each.covers(supply.demand)]
+            for supply in supplies
+        }
+        self._may_prune = not any(map(self._leaves_traces, supplies))
+
+    def _leaves_traces(self, supply: Supply) -> bool:
+        """Whether a hopeless branch can change what happens after it, so that it has to be walked all the same."""
+        constraints = self._constraints[supply.demand]
+        return any(constraint.distinct for constraint in constraints) or any(
+            error or (device.draw and (constraints or device.spec.taints or device.spec.allow_multiple_allocations))
+            for device, error in supply.candidates
+        )
+
+    def run(self, position: int = 0) -> bool:
+        """Serve the requests from `position` on, leaving the answer in `picks`. Raises AllocationError."""
+        if position == len(self.choices):
+            return True
+        for supply in self.choices[position]:
+            demand = supply.demand
+            options = supply.candidates
+            if demand.takes_all:
+                options = [match for match in supply.matches if supply.has_room(match.device)]
+            count = len(options) if demand.takes_all else demand.least
+            fits_claim = 0 < count <= MAX_DEVICES_PER_CLAIM - self._sizes[demand.claim]
+            if fits_claim and self._fill(position, demand, options, 0, count):
+                return True
+        return False
+
+    def _fill(self, position: int, demand: Demand, options: list[Match], start: int, missing: int) -> bool:
+        if not missing:
+            return self.run(position + 1)
+        stop = len(options) - missing + 1 if self._may_prune or demand.takes_all else len(options)
+        for at in range(start, stop):
+            self._steps += 1
+            if self._steps > self.max_steps:
+                message = f"the search for devices gave up after {self.max_steps:,} steps; the claims may yet fit"
+                raise AllocationError("gave_up", message, fatal=False)
+            if self._take(demand, options[at]):
+                if self._fill(position, demand, options, at + 1, missing - 1):
+                    return True
+                self._put_back()
+        return False
+
+    def _take(self, demand: Demand, match: Match) -> bool:
+        device, request = match.device, demand.request
+        if self._is_taken(demand, device):
+            return False
+        if match.error:
+            raise selector_failure(demand, device, match.error)
+        share = None
+        if device.spec.allow_multiple_allocations or request.capacity:
+            share = consumption(device.spec, request.capacity_requests)
+            if share is None or not self._has_room(device, share):
+                return self._turn_down("capacity")
+        pays = bool(device.spec.consumes_counters) and not self._has_paid(device)
+        if pays and not self._pay(device):
+            return self._turn_down("counters")
+        tainted = bool(device.spec.taints) and first_untolerated(device.spec.taints, request.tolerations) is not None
+        if tainted or not self._meets_constraints(demand, device):
+            # The real allocator does not give this device's counters back.
+            self.lost_counters |= pays
+            return self._turn_down("tainted") if tainted else False
+        pick = Pick(demand, device, share if device.spec.allow_multiple_allocations else None)
+        self.picks.append(pick)
+        self._holders.setdefault(device, []).append(pick)
+        self._sizes[demand.claim] += 1
+        return True
+
+    def _put_back(self) -> None:
+        demand, device, share = self.picks.pop()
+        self._holders[device].pop()
+        self._sizes[demand.claim] -= 1
+        for constraint in self._constraints[demand]:
+            constraint.pop(demand)
+        if share is not None:
+            # Nor does it give back the counters of a shareable device.
+            self.lost_counters |= bool(device.draw)
+        elif device.draw and (left := self._counters[device.pool]):
+            for key, nanos in device.draw.items():
+                if key in left:
+                    left[key] += nanos
+
+    def _turn_down(self, cause: FailureCause, detail: str = "") -> bool:
+        self.obstacles.setdefault(cause, detail)
+        return False
+
+    def _is_taken(self, demand: Demand, device: PublishedDevice) -> bool:
+        holders = () if device.spec.allow_multiple_allocations else self._holders.get(device, ())
+        if demand.request.admin_access:
+            return any(pick.demand.claim == demand.claim for pick in holders)
+        return bool(holders) or (demand.takes_all and device.name in self.usage.taken(device.id[:2]))
+
+    def _has_room(self, device: PublishedDevice, share: dict[str, Quantity]) -> bool:
+        held = self.usage.consumed(device.id)
+        picked = [pick.share for pick in self._holders.get(device, ()) if pick.share]
+        return all(
+            held.get(name, 0) + sum(other[name].nanos for other in picked) + amount.nanos
+            <= device.spec.capacity[name].value.nanos
+            for name, amount in share.items()
+        )
+
+    def _has_paid(self, device: PublishedDevice) -> bool:
+        return device.spec.allow_multiple_allocations and (
+            bool(self._holders.get(device)) or device.name in self.usage.shared(device.id[:2])
+        )
+
+    def _pay(self, device: PublishedDevice) -> bool:
+        pool = device.id[1]
+        if pool not in self._counters:
+            # One overdrawn counter closes the pool to every device that consumes any.
+            initial = self.usage.counters_left(self.index.pools[device.id[:2]])
+            self._counters[pool] = dict(initial) if min(initial.values(), default=0) >= 0 else None
+        left = self._counters[pool]
+        if left is None:
+            return False
+        draw = device.draw.items()
+        for key, nanos in draw:
+            if left.get(key, nanos) < nanos:
+                return False
+        for key, nanos in draw:
+            if key in left:
+                left[key] -= nanos
+        return True
+
+    def _meets_constraints(self, demand: Demand, device: PublishedDevice) -> bool:
+        constraints = self._constraints[demand]
+        for passed, constraint in enumerate(constraints):
+            if not constraint.push(demand, device):
+                if demand.takes_all:
+                    message = f"{demand.title} asks for all devices, and {device} breaks {constraint}"
+                    raise AllocationError("constraint", message)
+                for earlier in constraints[:passed]:
+                    earlier.pop(demand)
+                return "constraint" not in self.obstacles and self._turn_down("constraint", str(constraint))
+        return True
