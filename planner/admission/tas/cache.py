@@ -103,9 +103,12 @@ class TopologyCache:
             self._capacities[use.flavor].add_usage(taken, use.counts, times)
 
     def fits(self, uses: Iterable[TopologyUse]) -> bool:
-        """The cycle's recheck. Like Kueue's, it tests each pod set by itself and overlooks the `pods` slot."""
+        """The cycle's recheck, with the quirks of Kueue's.
+
+        It tests each pod set by itself, overlooks the `pods` slot, and finds no room for pods that request nothing.
+        """
         for use in uses:
-            if use.flavor not in self._layout.flavors:
+            if use.flavor not in self._layout.flavors or (use.counts and not use.requests):
                 return False
             capacity = self._capacity(use.flavor)
             free = capacity.columns(use.requests)

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from planner.admission.tas.model import PodSetRequest
-from planner.admission.tas.selector_syntax import selector_problem
+from planner.errors import InputError
+from planner.kube.pods import Affinity, NodeAffinity, PodSpec
 from planner.kube.queues import ResourceFlavor, Topology
-from planner.kube.selectors import HOSTNAME, has_labels
+from planner.kube.selectors import HOSTNAME, NodeSelector, has_labels
 from planner.kube.taints import Toleration
+from planner.kube.validation_basics import check_template_spec
 from planner.kube.workloads import Domain
 from planner.snapshot.nodes import Column, Mask, NodeIndex, node_index
 from planner.snapshot.snapshot import Snapshot
@@ -98,8 +100,17 @@ class DomainTree:
         except KeyError:
             tolerated, selected, affine = self.filters(request)
             mask = tolerated & selected & affine
-            problem = selector_problem(request.node_selector if self.flavor.by_host else {}, request.affinity)
+            problem = _selector_problem(request.node_selector if self.flavor.by_host else {}, request.affinity)
             return self._eligible.setdefault(key, problem or (None if mask.all() else mask))
+
+
+def _selector_problem(node_selector: Mapping[str, str], affinity: NodeSelector | None) -> str:
+    spec = PodSpec(node_selector=dict(node_selector), affinity=Affinity(NodeAffinity(affinity)))
+    try:
+        check_template_spec(spec, "spec")
+    except InputError as error:
+        return f"invalid node selectors: {error}"
+    return ""
 
 
 def _leaves(index: NodeIndex, flavor: TopologyFlavor) -> list[tuple[Domain, list[int]]]:
