@@ -1,0 +1,1 @@
+"""The functions that Kubernetes gives device selectors."""
