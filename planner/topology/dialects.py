@@ -36,6 +36,7 @@ _CLOUD_COUNT = (
 )
 _MEMORY = ("nvidia.com/gpu.memory", "karpenter.k8s.aws/instance-gpu-memory", "eks.amazonaws.com/instance-gpu-memory")
 _REPLICAS = ("cloud.google.com/gke-max-shared-clients-per-gpu", "nvidia.com/gpu.replicas")
+_ALIASES = {"nvidia-tesla-a100": "nvidia-a100-40gb"}
 _PRESENT = ("kubernetes.azure.com/accelerator", "nvidia.com/gpu.present")
 
 
@@ -67,6 +68,7 @@ def _number(text: str, most: int = MAX_UNITS) -> int | None:
 
 def read_labels(labels: Mapping[str, str]) -> GpuLabels:
     product, _, profile = _first(labels, _PRODUCT).removesuffix("-SHARED").partition("-MIG-")
+    product = _ALIASES.get(product, product)
     stated = _number(labels.get("nvidia.com/gpu.count", ""))
     count = _number(_first(labels, _CLOUD_COUNT))
     if cards := labels.get("gpu.intel.com/cards"):

@@ -103,6 +103,10 @@ class NodeGpus:
         return sum(not gpu.known for gpu in self.gpus)
 
     @cached_property
+    def healthy(self) -> Fraction:
+        return self.installed - self.undescribed - self.unhealthy
+
+    @cached_property
     def by_resource(self) -> dict[str, list[Part]]:
         found: dict[str, list[Part]] = {}
         for gpu in self.gpus:

@@ -24,7 +24,7 @@ GpuCounts = Counts | None
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
-class Entry(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+class Entry(msgspec.Struct, frozen=True, rename="kebab", omit_defaults=True, forbid_unknown_fields=True):
     devices: Literal["all"] | tuple[Count, ...]
     mig_enabled: bool
     mig_devices: dict[str, Count] | None = None
@@ -74,8 +74,8 @@ def parse_configs(text: str) -> Configs:
     return configs
 
 
-def write_configs(configs: Mapping[str, Sequence[GpuCounts]]) -> str:
-    """A `config.yaml` with these layouts, each given GPU by GPU."""
+def write_configs(configs: Mapping[str, Sequence[GpuCounts]], keep: Configs | None = None) -> str:
+    """A `config.yaml` with these layouts, each given GPU by GPU, after the configs in `keep`."""
     import yaml
 
     def entries(gpus: Sequence[GpuCounts]) -> list[dict[str, object]]:
@@ -89,7 +89,8 @@ def write_configs(configs: Mapping[str, Sequence[GpuCounts]]) -> str:
             for key, indices in alike.items()
         ]
 
-    document = {"version": "v1", "mig-configs": {name: entries(gpus) for name, gpus in configs.items()}}
+    kept = msgspec.json.decode(msgspec.json.encode(keep or {}))
+    document = {"version": "v1", "mig-configs": kept | {name: entries(gpus) for name, gpus in configs.items()}}
     return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
+from itertools import combinations
 from typing import NamedTuple
 
 from planner.kube.dra import Device
@@ -33,7 +34,6 @@ class DeviceFacts(NamedTuple):
     product: str
     profile: str
     slices: tuple[int, ...]
-    candidate: bool
     drawn: Fraction | None
     """Its share of its counter set, where no profile states one."""
     healthy: bool
@@ -103,7 +103,6 @@ def device_facts(devices: Iterable[tuple[Pool, Device]]) -> tuple[DeviceFacts, .
             next(filter(None, (text_attribute(device, driver, name) for name in _PRODUCT_ATTRIBUTES)), ""),
             profile,
             _slices(tuple(counters.counters if counters else device.capacity)) if profile else (),
-            counters is not None,
             drawn,
             pool.usable and not (device.taints and any(taint.effect in BLOCKING_EFFECTS for taint in device.taints)),
             tuple((name, capacity.value.nanos) for name, capacity in shared.items()),
@@ -138,9 +137,11 @@ def _part(index: int, device: DeviceFacts, model: GpuModel | None, notes: list[N
     return Part(index, share, device.profile, start, size, "", 1, device.name, device.healthy, device.capacity)
 
 
-def _gpu(index: int, parts: list[Part], candidates: bool, model: GpuModel | None) -> Gpu:
+def _gpu(index: int, parts: list[Part], model: GpuModel | None) -> Gpu:
     mig = any(part.profile for part in parts)
-    dynamic = len(parts) > 1 and (candidates or sum(part.share for part in parts) > 1)
+    dynamic = sum(part.share for part in parts) > 1 or any(
+        one.mask & other.mask for one, other in combinations(parts, 2)
+    )
     gpu = Gpu(index, tuple(parts), mig, dynamic)
     unplaced = mig and not dynamic and any(part.start is None for part in parts)
     if unplaced and model and all(model.find(part.profile) for part in parts):
@@ -159,7 +160,7 @@ def published_gpus(facts: tuple[DeviceFacts, ...], labels: GpuLabels, catalog: C
         model = catalog.find(product, labels.memory_mib)
         models.setdefault(readable_name(product, model) or f"GPU ({devices[0].driver})", (product, model))
         parts = [_part(index, device, model, notes) for device in devices]
-        gpus.append(_gpu(index, parts, any(device.candidate for device in devices), model))
+        gpus.append(_gpu(index, parts, model))
     product, geometry = next(iter(models.values())) if len(models) == 1 else ("", None)
     mode = "dra"
     if split := [gpu for gpu in gpus if gpu.mig]:

@@ -1,0 +1,183 @@
+"""The fleet as a tree: cluster, topology levels, node, GPU, MIG partition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import fsum, isnan, nan
+from typing import TYPE_CHECKING, Any
+
+from planner.errors import InputError, suggest
+from planner.kube.core import Node
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.fleet import fleet
+from planner.topology.gpus import NodeGpus, Part
+from planner.topology.holdings import Held, Holding, by_host, occupy
+from planner.topology.levels import levels, short_name
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+ROOT = "cluster"
+DEPTHS = ("node", "gpu", "partition")
+AMOUNTS = ("capacity", "available", "held")
+Attributes = dict[str, Any]
+
+
+def by_part(held: Iterable[Held]) -> dict[Part | None, list[Held]]:
+    found: dict[Part | None, list[Held]] = {}
+    for each in held:
+        found.setdefault(each.part, []).append(each)
+    return found
+
+
+def holder_names(held: Sequence[Held]) -> Attributes:
+    if len(held) == 1:
+        holding = held[0].holding
+        return {"holder": holding.pod, "workload": holding.workload or "", "queue": holding.queue}
+    columns = zip(*((each.holding.pod, each.holding.workload or "", each.holding.queue) for each in held), strict=True)
+    joined = [", ".join(sorted(set(filter(None, column)))) for column in columns] or ["", "", ""]
+    return dict(zip(("holder", "workload", "queue"), joined, strict=True))
+
+
+def build_graph(
+    snapshot: Snapshot,
+    holdings: Iterable[Holding] = (),
+    *,
+    depth: str = "partition",
+    branch: str | None = None,
+    unknown: frozenset[str] = frozenset(),
+) -> nx.DiGraph[str]:
+    """Edges run from the whole to its parts. `held` is NaN on and above the nodes in `unknown`.
+
+    `depth` is `partition`, `gpu`, `node` or a level. `branch` keeps one node or domain, and the path to it.
+    """
+    import networkx as nx
+
+    gpus, places = fleet(snapshot), levels(snapshot)
+    last_level = None if depth in DEPTHS else _level(snapshot, depth)
+    holders = by_host(gpus, holdings)
+    objects = snapshot.all(Node)
+    vertices: dict[str, Attributes] = {ROOT: _vertex("cluster", ROOT)}
+    edges: list[tuple[str, str]] = []
+    known_branches: set[str] = set()
+    for name in sorted(objects.keys() | gpus.nodes.keys()):
+        node, shape = objects.get(name), gpus.nodes.get(name)
+        chain, key = [], ""
+        for label, value in places.path(node) if node else ():
+            key += f"{'/' if key else ''}{short_name(label)}={value}"
+            chain.append((key, label, value))
+        if branch is not None:
+            names = {name, f"node={name}", *(each for key, _, value in chain for each in (key, value))}
+            names |= {places.domain(node, label) for _, label, _ in chain if node}
+            known_branches |= names
+            if branch not in names:
+                continue
+        held = occupy(gpus, name, holders.get(name, ()))
+        own = _node_vertex(name, node, shape, held, name in unknown)
+        parent = ROOT
+        _add_amounts(vertices[ROOT], own)
+        for key, label, value in chain:
+            if last_level and last_level not in (each[1] for each in chain):
+                break
+            if key not in vertices:
+                vertices[key] = _vertex("level", value) | {"level": short_name(label), "label": label}
+                edges.append((parent, key))
+            _add_amounts(vertices[key], own)
+            parent = key
+            if label == last_level:
+                break
+        if last_level is None:
+            vertices[f"node={name}"] = own
+            edges.append((parent, f"node={name}"))
+            if shape and depth != "node":
+                _add_gpus(vertices, edges, f"node={name}", shape, by_part(held), depth == "partition")
+    if branch is not None and branch not in known_branches:
+        raise InputError(f"there is no node or domain {branch!r}", field="branch", mend=suggest(branch, known_branches))
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(vertices.items())
+    graph.add_edges_from(edges)
+    return graph
+
+
+def _level(snapshot: Snapshot, depth: str) -> str:
+    places = levels(snapshot)
+    try:
+        label = places.label(depth)
+    except InputError:
+        label = ""
+    if label not in places.labels:
+        mend = suggest(depth, [*DEPTHS, *map(short_name, places.labels)])
+        raise InputError(f"the graph has no level {depth!r}", field="depth", mend=mend)
+    return label
+
+
+def _vertex(kind: str, name: str) -> Attributes:
+    return {"kind": kind, "name": name, "capacity": 0.0, "available": 0.0, "held": 0.0, "inferred": False}
+
+
+def _add_amounts(total: Attributes, part: Attributes) -> None:
+    for name in AMOUNTS:
+        total[name] += part[name]
+
+
+def _sum(held: Sequence[Held]) -> float:
+    return fsum([each.gpus.numerator / each.gpus.denominator for each in held])
+
+
+def _node_vertex(
+    name: str, node: Node | None, shape: NodeGpus | None, held: Sequence[Held], unknown: bool
+) -> Attributes:
+    vertex = _vertex("node", name) | {"model": "", "mode": "", "schedulable": node is None or node.available}
+    if shape:
+        available = float(shape.healthy) if vertex["schedulable"] else 0.0
+        vertex |= {"model": shape.model, "mode": shape.mode, "capacity": float(shape.installed), "available": available}
+        vertex["held"] = nan if unknown else min(_sum(held), float(shape.installed))
+        vertex["inferred"] = not shape.counted or any(kind == "inferred" for kind, _ in shape.notes)
+    return vertex
+
+
+def _add_gpus(
+    vertices: dict[str, Attributes],
+    edges: list[tuple[str, str]],
+    parent: str,
+    shape: NodeGpus,
+    held: Mapping[Part | None, Sequence[Held]],
+    partitions: bool,
+) -> None:
+    schedulable, unknown = vertices[parent]["schedulable"], isnan(vertices[parent]["held"])
+
+    def vertex(
+        kind: str, name: str, capacity: float, healthy: float, holders: Sequence[Held], inferred: bool
+    ) -> Attributes:
+        return {
+            "kind": kind,
+            "name": name,
+            "model": shape.model,
+            "capacity": capacity,
+            "available": healthy if schedulable else 0.0,
+            "held": nan if unknown else _sum(holders),
+            "inferred": inferred or any(each.inferred for each in holders),
+            **holder_names(holders),
+        }
+
+    for gpu in shape.gpus:
+        key = f"{parent}/gpu={gpu.index}"
+        holders = [each for part in gpu.parts for each in held.get(part, ())]
+        healthy = 1 - float(gpu.unhealthy) if gpu.known else 0.0
+        vertices[key] = vertex("gpu", f"GPU {gpu.index}", 1.0, healthy, holders, gpu.inferred)
+        edges.append((parent, key))
+        for position, part in enumerate(gpu.parts if partitions and gpu.mig else ()):
+            if part.profile and (not gpu.dynamic or part in held):
+                share, child = part.share.numerator / part.share.denominator, f"{key}/partition={position}"
+                own = vertex("partition", part.profile, share, share * part.healthy, held.get(part, ()), gpu.inferred)
+                vertices[child] = own | ({} if part.start is None else {"start": part.start, "size": part.size})
+                edges.append((key, child))
+
+
+def roll_up(graph: nx.DiGraph[str], level: str) -> dict[str, Attributes]:
+    """The vertices of one level (`rack`, a node label, `node`), each with the sums of what lies below it."""
+    return {
+        key: attributes
+        for key, attributes in graph.nodes(data=True)
+        if level in (attributes["kind"], attributes.get("level"), attributes.get("label"))
+    }

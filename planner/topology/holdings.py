@@ -1,0 +1,101 @@
+"""Who sits on which GPU. DRA records it; with a device plugin it is reconstructed, lowest GPU first."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from planner.kube.dra import DeviceResult
+from planner.topology.fleet import Fleet, nominal_worth
+from planner.topology.gpus import ONE, Part
+from planner.topology.resources import is_gpu_resource
+
+
+class Holding(NamedTuple):
+    """One pod on a node, or an allocated claim that no pod uses."""
+
+    node: str
+    pod: str
+    workload: str | None
+    """None outside Kueue."""
+    queue: str
+    requests: Mapping[str, int]
+    results: tuple[DeviceResult, ...] = ()
+
+
+class Held(NamedTuple):
+    holding: Holding
+    part: Part | None
+    """None for what is held beyond the parts that the node offers."""
+    gpus: Fraction
+    inferred: bool
+
+
+def by_host(fleet: Fleet, holdings: Iterable[Holding]) -> dict[str, list[Holding]]:
+    """The holders of GPUs under each name of `fleet.nodes`. One with network-attached GPUs is under their pool too."""
+    found: dict[str, list[Holding]] = {}
+    for holding in holdings:
+        if holding.results:
+            for host in dict.fromkeys((holding.node, *map(fleet.host, holding.results))):
+                found.setdefault(host, []).append(holding)
+        elif any(map(is_gpu_resource, holding.requests)):
+            found.setdefault(holding.node, []).append(holding)
+    return found
+
+
+def occupy(fleet: Fleet, node: str, holdings: Sequence[Holding]) -> list[Held]:
+    """No part is held more than once over: pods that share a claim, or a device without limits, split it evenly."""
+    shape = fleet.nodes.get(node)
+    if shape is None:
+        return []
+    holdings = sorted(holdings, key=lambda holding: holding.pod)
+    held = _devices(fleet, node, holdings) if shape.has_devices else []
+    masks: dict[int, int] = {}
+    for each in held:
+        if each.part:
+            masks[each.part.gpu] = masks.get(each.part.gpu, 0) | each.part.mask
+    taken = {each.part for each in held}
+    room: dict[str, list[tuple[Part, int]]] = {}
+    for holding in holdings:
+        for resource, units in holding.requests.items():
+            if holding.node != node or not units or not is_gpu_resource(resource):
+                continue
+            worth = shape.worth.get(resource)
+            if worth is None and any(map(fleet.part, holding.results)):
+                continue
+            if resource not in room:
+                parts = shape.by_resource.get(resource, [])
+                free = (part for part in parts if part not in taken and not masks.get(part.gpu, 0) & part.mask)
+                room[resource] = [(part, part.replicas) for part in free][::-1]
+            stack = room[resource]
+            while units and stack:
+                part, left = stack.pop()
+                given = min(units, left)
+                held.append(Held(holding, part, part.unit if given == 1 else part.unit * given, True))
+                units -= given
+                if left > given:
+                    stack.append((part, left - given))
+            if units:
+                held.append(Held(holding, None, (worth or nominal_worth(resource) or ONE) * units, True))
+    return held
+
+
+def _devices(fleet: Fleet, node: str, holdings: Sequence[Holding]) -> list[Held]:
+    claims = [
+        (holding, result, part)
+        for holding in holdings
+        for result in holding.results
+        if not result.admin_access and fleet.host(result) == node and (part := fleet.part(result))
+    ]
+    users = Counter((part, result.share_id) for _, result, part in claims)
+    held = []
+    for holding, result, part in claims:
+        gpus, sharers = fleet.device_worth(result), users[part, result.share_id]
+        held.append(Held(holding, part, gpus / sharers if sharers > 1 else gpus, False))
+    for part, shares in Counter(part for part, _ in users).items():
+        if shares > 1 and (total := sum(each.gpus for each in held if each.part is part)) > part.share:
+            scale = part.share / total
+            held = [each._replace(gpus=each.gpus * scale) if each.part is part else each for each in held]
+    return held

@@ -1,0 +1,249 @@
+"""The Nodes and ResourceSlices as they would be after a change of MIG layout."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from planner.errors import InputError, suggest
+from planner.kube.core import ConfigMap, Node
+from planner.kube.meta import KubeObject, ObjectMeta
+from planner.kube.quantity import quantity_of
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.catalog import catalog
+from planner.topology.dialects import GKE_PARTITION_LABEL, PRODUCT_LABEL, STRATEGY_LABEL
+from planner.topology.fleet import fleet, name_some
+from planner.topology.gpus import NodeGpus, Note
+from planner.topology.mig import Counts, GpuModel, counts_of, require_placed
+from planner.topology.migparted import (
+    CONFIG_LABEL,
+    STATE_LABEL,
+    GpuCounts,
+    parse_configs,
+    resolve,
+    snapshot_configs,
+    standard_configs,
+    write_configs,
+)
+from planner.topology.republish import republish
+from planner.topology.resources import NVIDIA_GPU, SHARED_SUFFIX, profile_in
+
+DYNAMIC = "dynamic"
+PLANNED_CONFIG_MAP = ObjectMeta(name="planned-mig-parted-config", namespace="gpu-operator")
+
+LayoutSpec = str | Counts | Sequence[GpuCounts] | Mapping[int, GpuCounts]
+"""A mig-parted config's name, counts for every GPU, counts GPU by GPU, or counts for some GPUs by index."""
+
+
+@dataclass
+class Repartitioned:
+    put: list[KubeObject] = field(default_factory=list)
+    """Nodes, ResourceSlices and, for a layout without a name, the ConfigMap that names it."""
+    remove: list[tuple[str, str]] = field(default_factory=list)
+    changed: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The GPUs whose instances are all destroyed or renamed, by node. Nodes that stay as they are are left out."""
+    layouts: dict[str, tuple[GpuCounts, ...]] = field(default_factory=dict)
+    caveats: list[Caveat] = field(default_factory=list)
+
+
+def repartition(
+    snapshot: Snapshot, nodes: Iterable[str], layout: LayoutSpec, *, strategy: str | None = None
+) -> Repartitioned:
+    """Raises InputError for a layout that cannot be placed. `dynamic` turns DRA nodes to dynamic MIG."""
+    if strategy not in (None, "single", "mixed"):
+        raise InputError(f"there is no MIG strategy {strategy!r}", field="strategy", mend="Use single or mixed.")
+    result = Repartitioned()
+    notes: dict[Note, list[str]] = {}
+    planned: dict[str, tuple[GpuCounts, ...]] = {}
+    targets: dict[NodeGpus, tuple[GpuCounts, ...]] = {}
+    for name in sorted(set(nodes)):
+        said: list[Note] = []
+        try:
+            node, shape, model = _splittable(snapshot, name)
+            if shape not in targets:
+                targets[shape] = _target(snapshot, shape, model, layout)
+            target = result.layouts[name] = targets[shape]
+            dynamic = layout == DYNAMIC
+            changed = tuple(
+                gpu.index
+                for gpu in shape.gpus
+                if gpu.known and (gpu.dynamic != dynamic or (not dynamic and gpu.counts != target[gpu.index]))
+            )
+            if isinstance(layout, Mapping) and layout and all(isinstance(index, int) for index in layout):
+                changed = tuple(index for index in changed if index in layout)
+            restyled = bool(strategy and shape.worth and any(target) and shape.mode != f"mig-{strategy}")
+            if not changed and not restyled:
+                continue
+            if shape.has_devices:
+                layouts = {index: target[index] for index in changed}
+                result.put += republish(snapshot, node, model, layouts, said, dynamic=dynamic)
+            if shape.worth:
+                node = _advertise(node, shape, model, target, strategy, said)
+            if not dynamic:
+                config = layout if isinstance(layout, str) else _config_name(target, planned)
+                labels = node.metadata.labels | {CONFIG_LABEL: config, STATE_LABEL: "success"}
+                result.put.append(replace(node, metadata=replace(node.metadata, labels=labels)))
+            renamed = _renamed(shape, node.metadata.labels.get(STRATEGY_LABEL, ""))
+            result.changed[name] = tuple(sorted({*changed, *renamed}))
+        except InputError as error:
+            raise error.within(object=f"Node {name}") from None
+        if model.starts_inferred:
+            said.append(("inferred", f"The MIG positions of {model.name} are taken from a sibling GPU."))
+        for note in set(said):
+            notes.setdefault(note, []).append(name)
+    if planned:
+        result.put.append(_config_map(snapshot, planned))
+    result.caveats = sorted(Caveat(kind, name_some(names), message) for (kind, message), names in notes.items())
+    return result
+
+
+def _renamed(shape: NodeGpus, strategy: str) -> list[int]:
+    """The GPUs whose instances a change of strategy offers under another resource name."""
+    switched = shape.mode in ("mig-single", "mig-mixed") and shape.mode != f"mig-{strategy}"
+    return [gpu.index for gpu in shape.gpus if gpu.mig and switched]
+
+
+def _splittable(snapshot: Snapshot, name: str) -> tuple[Node, NodeGpus, GpuModel]:
+    node, shape = snapshot.all(Node).get(name), fleet(snapshot).nodes.get(name)
+    if node is None:
+        raise InputError("it is not in the snapshot", mend=suggest(name, snapshot.all(Node)))
+    if shape is None or not shape.gpus:
+        raise InputError("it has no GPUs that the snapshot counts", mend="Choose only nodes with MIG-capable GPUs.")
+    if shape.geometry is None:
+        mend = "Choose other nodes, or describe the model in a GpuCatalog file."
+        raise InputError(f"no MIG geometry is known for its {shape.model}", mend=mend)
+    return node, shape, shape.geometry
+
+
+def _target(snapshot: Snapshot, shape: NodeGpus, model: GpuModel, layout: LayoutSpec) -> tuple[GpuCounts, ...]:
+    wanted: dict[int, GpuCounts]
+    if layout == DYNAMIC:
+        if shape.worth or not shape.has_devices:
+            raise InputError("dynamic MIG needs the DRA driver alone", mend="Give this node a fixed layout.")
+        return (None,) * shape.installed
+    if isinstance(layout, str):
+        configs = standard_configs(model) | snapshot_configs(snapshot)[0]
+        if layout not in configs:
+            raise InputError(
+                f"there is no mig-parted config {layout!r} for {model.name}", mend=suggest(layout, configs)
+            )
+        wanted = resolve(configs[layout], shape.installed, catalog(snapshot).pci_ids(shape.product, model))
+        if not wanted:
+            raise InputError(f"no entry of the config {layout!r} matches {model.name}", mend="Check its device-filter.")
+    elif not isinstance(layout, Mapping):
+        if len(layout) != shape.installed:
+            raise InputError(f"it has {shape.installed} GPUs and the layout {len(layout)}", mend="Give one for each.")
+        wanted = dict(enumerate(layout))
+    elif all(isinstance(key, str) for key in layout):
+        wanted = dict.fromkeys(range(shape.installed), cast("Counts", layout))
+    else:
+        wanted = dict(cast("Mapping[int, GpuCounts]", layout))
+        if beyond := [index for index in wanted if index not in range(shape.installed)]:
+            raise InputError(f"it has no GPU {beyond[0]}", mend=f"Its GPUs are 0 to {shape.installed - 1}.")
+    return tuple(_checked(model, wanted[gpu.index]) if gpu.index in wanted else gpu.counts for gpu in shape.gpus)
+
+
+def _checked(model: GpuModel, counts: GpuCounts) -> GpuCounts:
+    for name, count in (counts or {}).items():
+        if type(count) is not int or count < 0:
+            raise InputError(f"{count!r} is no count of {name}", mend="Use a whole number from 0.")
+    return None if counts is None else counts_of(require_placed(model, counts))
+
+
+def _config_name(target: tuple[GpuCounts, ...], planned: dict[str, tuple[GpuCounts, ...]]) -> str:
+    if all(counts is None for counts in target):
+        return "all-disabled"
+    name = "planned-" + sha256(repr(target).encode()).hexdigest()[:8]
+    planned[name] = target
+    return name
+
+
+def _config_map(snapshot: Snapshot, planned: Mapping[str, Sequence[GpuCounts]]) -> ConfigMap:
+    """With the layouts that earlier steps planned. It replaces the operator's map, so it has `all-disabled` too."""
+    name, namespace = PLANNED_CONFIG_MAP.name, PLANNED_CONFIG_MAP.namespace
+    earlier = snapshot.all(ConfigMap).get(f"{namespace}/{name}")
+    kept = parse_configs(earlier.data["config.yaml"]) if earlier and "config.yaml" in earlier.data else {}
+    data = {"config.yaml": write_configs({"all-disabled": [None], **planned}, kept)}
+    raw: dict[str, Any] = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": namespace}}
+    return ConfigMap(metadata=PLANNED_CONFIG_MAP, data=data, raw=raw | {"data": data})
+
+
+def _choose_strategy(node: Node, target: Sequence[GpuCounts], strategy: str | None, notes: list[Note]) -> str:
+    profiles = {name for counts in target for name in counts or ()}
+    uniform = all(counts is None for counts in target) or (all(target) and len(profiles) == 1)
+    if strategy == "single" and not uniform:
+        problem = "the `single` strategy needs one profile on every GPU of the node"
+        raise InputError(problem, field="strategy", mend="Use the `mixed` strategy.")
+    labels = node.metadata.labels
+    current = labels.get(STRATEGY_LABEL, "single" if GKE_PARTITION_LABEL in labels else "")
+    chosen = strategy or ("single" if current == "single" and uniform else "mixed")
+    if chosen != current and profiles:
+        asked = "nvidia.com/mig-<profile>" if chosen == "mixed" else NVIDIA_GPU
+        notes.append(("warning", f"Set the device plugin's MIG strategy to `{chosen}`. Pods then ask for {asked}."))
+    return chosen if profiles or strategy else current or "none"
+
+
+def _advertise(
+    node: Node, shape: NodeGpus, model: GpuModel, target: Sequence[GpuCounts], strategy: str | None, notes: list[Note]
+) -> Node:
+    """What the device plugin and feature discovery would publish. A resource that is shared stays shared."""
+    strategy = _choose_strategy(node, target, strategy, notes)
+    single = strategy == "single" and any(target)
+    sharing = {name.removesuffix(SHARED_SUFFIX): (name, parts[0].replicas) for name, parts in shape.by_resource.items()}
+    instances: Counter[str] = Counter()
+    capacity: Counter[str] = Counter()
+    allocatable: Counter[str] = Counter()
+    for gpu, counts in zip(shape.gpus, target, strict=True):
+        for profile, count in ({"": 1} if counts is None else counts).items():
+            plain = model.profile(profile).resource if profile and not single else NVIDIA_GPU
+            resource, replicas = sharing.get(plain, (plain, 1))
+            instances[plain] += count
+            capacity[resource] += count * replicas
+            allocatable[resource] += count * replicas if gpu.unhealthy < 1 else 0
+
+    def stale(label: str) -> bool:
+        per_instance = ("nvidia.com/mig-", "nvidia.com/gpu.slices.", "nvidia.com/gpu.engines.")
+        return label.startswith(per_instance) or label in ("nvidia.com/gpu.multiprocessors", GKE_PARTITION_LABEL)
+
+    old = node.metadata.labels
+    labels = {label: value for label, value in old.items() if not stale(label)}
+    base = shape.product.replace(" ", "-")
+    product, memory = base, model.memory_gb * 1024 if shape.mode == "mig-single" else None
+    if single:
+        only = model.profile(next(iter(target[0] or ())))
+        product, memory = f"{base}-MIG-{only.name.replace('+', '.')}", only.memory_mib
+        if GKE_PARTITION_LABEL in old:
+            labels[GKE_PARTITION_LABEL] = only.name
+    resource, replicas = sharing.get(NVIDIA_GPU, (NVIDIA_GPU, 1))
+    labels[PRODUCT_LABEL] = product + ("-SHARED" if replicas > 1 and resource == NVIDIA_GPU else "")
+    labels["nvidia.com/gpu.count"] = str(instances[NVIDIA_GPU] if single else shape.installed)
+    labels["nvidia.com/gpu.replicas"] = str(replicas if instances[NVIDIA_GPU] else 0)
+    labels[STRATEGY_LABEL] = strategy
+    if memory:
+        labels["nvidia.com/gpu.memory"] = str(memory)
+    for plain, count in instances.items():
+        if name := profile_in(plain):
+            labels[f"{plain}.count"], labels[f"{plain}.product"] = str(count), f"{base}-MIG-{name}"
+            labels[f"{plain}.replicas"] = str(sharing.get(plain, (plain, 1))[1])
+            if memory := model.profile(name).memory_mib:
+                labels[f"{plain}.memory"] = str(memory)
+    if old.get(PRODUCT_LABEL, labels[PRODUCT_LABEL]) != labels[PRODUCT_LABEL]:
+        effect = "Flavors and pods that select the old value no longer match."
+        notes.append(("warning", f"The label {PRODUCT_LABEL} becomes {labels[PRODUCT_LABEL]}. {effect}"))
+
+    # The kubelet keeps a resource that is no longer offered, at 0.
+    def quantities(units: Counter[str]) -> dict[str, Any]:
+        return {name: quantity_of(name, units[name]) for name in (*shape.worth, *capacity)}
+
+    status = replace(
+        node.status,
+        capacity=(node.status.capacity or node.allocatable) | quantities(capacity),
+        allocatable=node.allocatable | quantities(allocatable),
+    )
+    return replace(node, metadata=replace(node.metadata, labels=labels), status=status)
