@@ -29,11 +29,20 @@ def allocate(
     try:
         choices = [[Supply(index, usage, node, demand) for demand in own] for own in resolve(snapshot, claims)]
         _check_requests_for_all(claims, choices)
-        # A shortage can be told without a search, unless the search would first run into a fatal error.
-        if not any(_may_be_fatal(supply) for own in choices for supply in own) and (failure := _shortage(choices)):
-            return failure
-        search = Search(index, usage, claims, choices, max_steps)
-        if not search.run():
+        search = Search(index, usage, claims, choices)
+        # Most pods are settled in one pass over their candidates. Before a longer search, look for a plain shortage,
+        # unless the search would run into a fatal error first.
+        one_pass = sum(len(supply.matches) for own in choices for supply in own)
+        found = search.run(min(one_pass, max_steps))
+        if found is None:
+            if not any(_may_be_fatal(supply) for own in choices for supply in own) and (short := _shortage(choices)):
+                return short
+            search = Search(index, usage, claims, choices)
+            found = search.run(max_steps)
+        if found is None:
+            message = f"the search on node {node.name} gave up after {max_steps:,} steps; the claims may yet fit"
+            return AllocationFailure("gave_up", message)
+        if not found:
             return _shortage(choices) or _conflict(search, node)
     except AllocationError as error:
         return error.failure

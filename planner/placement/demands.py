@@ -138,22 +138,17 @@ class Supply:
         if len(matching) < needed:
             cause, detail = self._scarcity(len(matching))
         elif len(free) < needed:
-            cause, detail = "in_use", f"{len(matching) - len(free)} of the {len(matching)} that match are in use"
+            cause, detail = "in_use", f"{_lost(matching, free, 'matching')} in use"
         elif len(roomy) < needed:
-            cause, detail = "capacity", f"{len(free) - len(roomy)} of the {len(free)} that match lack the capacity"
+            cause, detail = "capacity", f"{_lost(free, roomy, 'matching')} short of the requested capacity"
         elif len(clean) < needed:
             taint = next(filter(None, (first_untolerated(device.spec.taints, tolerations) for device in roomy)))
-            cause, detail = (
-                "tainted",
-                f"{len(roomy) - len(clean)} of the {len(roomy)} free matches are tainted ({taint})",
-            )
+            cause, detail = "tainted", f"{_lost(roomy, clean, 'free matching')} tainted ({taint})"
         else:
-            cause = "counters"
-            detail = (
-                f"{len(clean) - len(usable)} of the {len(clean)} free matches overlap partitions in use: "
-                "their shared counters are exhausted"
-            )
-        message = f"{self.demand.title} needs {needed} device(s) on node {self.node.name}, and {detail}"
+            blocked = "blocked by overlapping partitions in use (shared counters are exhausted)"
+            cause, detail = "counters", f"{_lost(clean, usable, 'free matching')} {blocked}"
+        devices = "1 device" if needed == 1 else f"{needed} devices"
+        message = f"{self.demand.title} needs {devices} on node {self.node.name}, but {detail}"
         return usable, AllocationFailure(cause, message)
 
     def _scarcity(self, matching: int) -> tuple[FailureCause, str]:
@@ -163,4 +158,14 @@ class Supply:
                 any(self.index.select(self.demand.selectors, [pool])) or (not pool.complete and not pool.devices)
             ):
                 return "broken_pool", pool.problem
-        return ("too_few", f"only {matching} match") if matching else ("no_match", "no device matches")
+        if not matching:
+            return "no_match", "no device there matches"
+        return "too_few", "only 1 matches" if matching == 1 else f"only {matching} match"
+
+
+def _lost(before: list[PublishedDevice], after: list[PublishedDevice], kind: str) -> str:
+    """The subject and verb of a sentence on the devices that one test removed."""
+    if not after:
+        return f"the only {kind} device is" if len(before) == 1 else f"all {len(before)} {kind} devices are"
+    lost = len(before) - len(after)
+    return f"{lost} of the {len(before)} {kind} devices {'is' if lost == 1 else 'are'}"

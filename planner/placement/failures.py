@@ -45,8 +45,8 @@ class AllocationFailure:
 
 
 class AllocationError(Exception):
-    """Ends a search at once."""
+    """Ends a search at once, with a fatal failure."""
 
-    def __init__(self, cause: FailureCause, message: str, *, fatal: bool = True) -> None:
+    def __init__(self, cause: FailureCause, message: str) -> None:
         super().__init__(message)
-        self.failure = AllocationFailure(cause, message, fatal)
+        self.failure = AllocationFailure(cause, message, fatal=True)

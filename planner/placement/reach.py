@@ -104,9 +104,7 @@ def explain_failure(
     if nearest.cause in ("no_match", "too_few", "in_use") and _enough_in_all(snapshot, usage, nodes, choices):
         message = f"enough matching devices are free, but on different nodes: {nearest.message}"
         return AllocationFailure("scattered", message)
-    return AllocationFailure(
-        nearest.cause, f"{nearest.message}; none of the other {len(nodes) - 1} node(s) does better"
-    )
+    return AllocationFailure(nearest.cause, f"{nearest.message}; of {len(nodes):,} eligible nodes, none comes closer")
 
 
 def _enough_in_all(snapshot: Snapshot, usage: DeviceUsage, nodes: list[Node], choices: list[list[Demand]]) -> bool:

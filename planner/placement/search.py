@@ -26,6 +26,10 @@ class Pick(NamedTuple):
     """What it consumes of a device that allows several allocations."""
 
 
+class _OutOfStepsError(Exception):
+    pass
+
+
 class Search:
     def __init__(
         self,
@@ -33,15 +37,14 @@ class Search:
         usage: DeviceUsage,
         claims: Sequence[Claim],
         choices: list[list[Supply]],
-        max_steps: int,
     ) -> None:
-        self.index, self.usage, self.choices, self.max_steps = index, usage, choices, max_steps
+        self.index, self.usage, self.choices = index, usage, choices
         self.picks: list[Pick] = []
         self.obstacles: dict[FailureCause, str] = {}
         """Each test that turned a device down, with the first constraint that did."""
         self.lost_counters = False
         """Whether counters stayed spent on a device that was not picked, which can hide an answer."""
-        self._steps = 0
+        self._steps_left = 0
         self._holders: dict[PublishedDevice, list[Pick]] = {}
         self._sizes: Counter[int] = Counter()
         # Keyed by the pool's name without its driver, as in the real allocator.
@@ -62,8 +65,15 @@ class Search:
             for device, error in supply.candidates
         )
 
-    def run(self, position: int = 0) -> bool:
-        """Serve the requests from `position` on, leaving the answer in `picks`. Raises AllocationError."""
+    def run(self, max_steps: int) -> bool | None:
+        """Whether `picks` now holds an answer; None on running out of steps. Call it once. Raises AllocationError."""
+        self._steps_left = max_steps
+        try:
+            return self._serve(0)
+        except _OutOfStepsError:
+            return None
+
+    def _serve(self, position: int) -> bool:
         if position == len(self.choices):
             return True
         for supply in self.choices[position]:
@@ -79,13 +89,12 @@ class Search:
 
     def _fill(self, position: int, demand: Demand, options: list[Match], start: int, missing: int) -> bool:
         if not missing:
-            return self.run(position + 1)
+            return self._serve(position + 1)
         stop = len(options) - missing + 1 if self._may_prune or demand.takes_all else len(options)
         for at in range(start, stop):
-            self._steps += 1
-            if self._steps > self.max_steps:
-                message = f"the search for devices gave up after {self.max_steps:,} steps; the claims may yet fit"
-                raise AllocationError("gave_up", message, fatal=False)
+            self._steps_left -= 1
+            if self._steps_left < 0:
+                raise _OutOfStepsError
             if self._take(demand, options[at]):
                 if self._fill(position, demand, options, at + 1, missing - 1):
                     return True

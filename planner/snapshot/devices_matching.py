@@ -77,13 +77,11 @@ class _Expression:
         specs = [device.spec for device in devices]
         columns = [_column(read, driver, specs) for read in self.selector.reads.parts]
         columns.append([_bad_version(spec) for spec in specs] if bad_versions else [None] * len(specs))
-        verdicts = []
-        for device, key in zip(devices, zip(*columns, strict=True), strict=True):
-            verdict = self.answers.get(key)
-            if verdict is None:
-                verdict = self.answers[key] = self._evaluate(device)
-            verdicts.append(verdict)
-        return verdicts
+        keys = list(zip(*columns, strict=True))
+        for key, device in dict(zip(keys, devices, strict=True)).items():
+            if key not in self.answers:
+                self.answers[key] = self._evaluate(device)
+        return list(map(self.answers.__getitem__, keys))
 
     def _evaluate(self, device: PublishedDevice) -> Verdict:
         try:
@@ -145,15 +143,15 @@ class Matching:
 
     def _narrow(self, matches: list[Match], expression: _Expression, item: PublishedSlice) -> list[Match]:
         passed = [match.device for match in matches if match.error is None]
-        verdicts = iter(expression.verdicts(passed, item.spec.driver, self._has_bad_versions(item)))
-        kept = []
-        for match in matches:
-            verdict = True if match.error else next(verdicts)
-            if verdict is True:
-                kept.append(match)
-            elif verdict is not False:
-                kept.append(Match(match.device, verdict))
-        return kept
+        verdicts = expression.verdicts(passed, item.spec.driver, self._has_bad_versions(item))
+        if len(passed) < len(matches):
+            pending = iter(verdicts)
+            verdicts = [match.error or next(pending) for match in matches]
+        return [
+            match if verdict is True else Match(match.device, verdict)
+            for match, verdict in zip(matches, verdicts, strict=True)
+            if verdict is not False
+        ]
 
     def _compiled(self, expression: str, hide_sharing: bool) -> _Expression:
         if (expression, hide_sharing) not in self._expressions:

@@ -1,0 +1,87 @@
+"""Small synthetic DRA clusters."""
+
+from planner.kube.convert import convert
+from planner.kube.decode import to_object
+from planner.kube.dra import DeviceClaim
+from planner.placement.claims import Claim
+from planner.snapshot.snapshot import Snapshot
+
+DRIVER = "gpu.example.com"
+_TYPES = {str: "string", int: "int", bool: "bool"}
+
+
+def cluster(*manifests):
+    return Snapshot(to_object(manifest) for manifest in manifests)
+
+
+def manifest(kind, name, spec, **metadata):
+    return {"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
+
+
+def node(name, allocatable=None, **labels):
+    metadata = {"name": name, "labels": labels}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": allocatable or {}}}
+
+
+def values(amounts):
+    return {name: {"value": amount} for name, amount in amounts.items()}
+
+
+def device(name, draws=None, fields=None, **attributes):
+    typed = {key: {_TYPES[type(value)]: value} for key, value in attributes.items()}
+    consumes = [{"counterSet": "card", "counters": values(draws)}] if draws else []
+    return {"name": name, "attributes": typed, "consumesCounters": consumes, **(fields or {})}
+
+
+def resource_slice(pool, *devices, name="", counters=None, generation=1, slices=1, driver=DRIVER, place=None):
+    spec = {
+        "driver": driver,
+        "pool": {"name": pool, "generation": generation, "resourceSliceCount": slices},
+        "devices": list(devices),
+        "sharedCounters": [{"name": "card", "counters": values(counters)}] if counters else [],
+        **(place or {"nodeName": pool}),
+    }
+    return manifest("ResourceSlice", name or f"{pool}-{driver}", spec)
+
+
+def selectors(*expressions):
+    return [{"cel": {"expression": expression}} for expression in expressions if expression]
+
+
+def device_class(name="gpu", extended="", **metadata):
+    spec = {"selectors": selectors(f"device.driver == '{DRIVER}'"), "extendedResourceName": extended}
+    return manifest("DeviceClass", name, spec, **metadata)
+
+
+def where(attribute, value):
+    return f"device.attributes['{DRIVER}'].{attribute} == {value!r}"
+
+
+def exactly(selector="", count=1, **fields):
+    return {"deviceClassName": "gpu", "selectors": selectors(selector), "count": count, **fields}
+
+
+def devices(*requests, constraints=()):
+    """A claim's content. A list stands for `firstAvailable`."""
+    named = [
+        {"name": f"r{position}", "firstAvailable" if isinstance(request, list) else "exactly": request}
+        for position, request in enumerate(requests)
+    ]
+    return {"requests": named, "constraints": list(constraints)}
+
+
+def claim(*requests, constraints=()):
+    return Claim("claim", convert(devices(*requests, constraints=constraints), DeviceClaim))
+
+
+def template(name, *requests):
+    return manifest("ResourceClaimTemplate", name, {"spec": {"devices": devices(*requests)}}, namespace="ml")
+
+
+def configuration(*mappings, **gates):
+    return {
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2",
+        "kind": "Configuration",
+        "resources": {"deviceClassMappings": list(mappings)},
+        "featureGates": gates,
+    }
