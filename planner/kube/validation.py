@@ -21,6 +21,7 @@ from planner.kube.validation_basics import (
     check_taints,
     check_template_spec,
     check_unique,
+    is_hand_written,
 )
 from planner.kube.validation_fields import check_keys
 from planner.kube.workloads import PodSet, Workload
@@ -29,7 +30,7 @@ from planner.kube.workloads import PodSet, Workload
 def validate(item: KubeObject) -> None:
     """Raise an InputError for the first fault. Keys are checked only in hand-written objects that were kept whole."""
     try:
-        if not item.metadata.uid:
+        if is_hand_written(item):
             if item.raw is not None:
                 check_keys(item.raw)
             if item.kind in _CHECKS:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sized
 from functools import lru_cache
 
 from planner.errors import InputError, suggest
+from planner.kube.meta import KubeObject
 from planner.kube.pods import PodSpec, ResourceRequirements
 from planner.kube.quantity import Quantity
 from planner.kube.requests import is_pod_level_resource
@@ -28,6 +29,11 @@ _WORD_RULE = "at most 63 letters, digits, '-', '_' and '.', starting and ending 
 @lru_cache(maxsize=4096)
 def is_object_name(text: str) -> bool:
     return len(text) <= 253 and all(_DNS_LABEL.fullmatch(part) for part in text.split("."))
+
+
+def is_hand_written(item: KubeObject) -> bool:
+    """A manifest that is laid over a dumped object keeps its uid, but not its resourceVersion."""
+    return not (item.metadata.uid and item.metadata.resource_version)
 
 
 def is_dns_label(text: str) -> bool:

@@ -12,7 +12,7 @@ import msgspec
 
 from planner.errors import InputError, suggest
 from planner.kube import configuration, core, pods, queues, workloads
-from planner.kube.meta import Condition, KubeObject, Manifest, ObjectMeta
+from planner.kube.meta import Condition, KubeObject, Manifest, ObjectMeta, OwnerReference
 from planner.kube.taints import Taint
 
 
@@ -32,6 +32,7 @@ _METADATA = "generateName generation finalizers managedFields selfLink deletionG
 # By model, the real keys that it does not declare. In an open mapping, only those that could pass for a slip.
 _UNDECLARED: dict[type, str] = {
     ObjectMeta: _METADATA,
+    OwnerReference: "blockOwnerDeletion",
     pods.TemplateMeta: f"name namespace {_METADATA}",
     pods.PodSpec: "ephemeralContainers hostname os restartPolicy preemptionPolicy schedulingGroup",
     pods.Container: "resizePolicy restartPolicyRules",
@@ -60,6 +61,7 @@ _DECIDING_ANYWHERE = frozenset(
 # By model, the keys that v1beta1 has and v1beta2 lacks, and the reverse.
 _V1BETA1: dict[type, tuple[str, str]] = {
     queues.ClusterQueueSpec: ("cohort admissionChecks", "cohortName"),
+    queues.CohortSpec: ("parent", ""),
     workloads.WorkloadSpec: ("priorityClassName priorityClassSource", "priorityClassRef"),
     configuration.Configuration: ("queueVisibility", ""),
     configuration.Integrations: ("podOptions", ""),
@@ -101,34 +103,34 @@ def keys_of(model: type[msgspec.Struct], v1beta1: bool = False) -> Keys:
     return Keys(read, frozenset(ignored.split()), closed=model not in _OPEN)
 
 
-def _open(plain: str = "", ignored: str = "", **nested: Keys) -> Keys:
+def open_keys(plain: str = "", ignored: str = "", **nested: Keys) -> Keys:
     return Keys({**dict.fromkeys(plain.split()), **nested}, frozenset(ignored.split()), closed=False)
 
 
 @cache
 def _job_specs() -> dict[str, Keys]:
     template = keys_of(pods.PodTemplate)
-    replicas = _open("replicas", template=template)
+    replicas = open_keys("replicas", template=template)
     job = Keys({"metadata": keys_of(pods.TemplateMeta), "spec": keys_of(core.JobSpec)})
-    run_policy = _open("suspend", schedulingPolicy=_open("priorityClass"))
+    run_policy = open_keys("suspend", schedulingPolicy=open_keys("priorityClass"))
     ray_group = "resources labels minReplicas maxReplicas suspend"
-    ray_cluster = _open(
+    ray_cluster = open_keys(
         "enableInTreeAutoscaling gcsFaultToleranceOptions suspend",
-        headGroupSpec=_open("", f"replicas {ray_group}", template=template),
-        workerGroupSpecs=_open("groupName replicas numOfHosts", ray_group, template=template),
-        autoscalerOptions=_open(resources=keys_of(pods.ResourceRequirements)),
+        headGroupSpec=open_keys("", f"replicas {ray_group}", template=template),
+        workerGroupSpecs=open_keys("groupName replicas numOfHosts", ray_group, template=template),
+        autoscalerOptions=open_keys(resources=keys_of(pods.ResourceRequirements)),
     )
     return {
-        "Deployment": _open("replicas", "selector", template=template),
-        "StatefulSet": _open("replicas", "selector", template=template),
-        "JobSet": _open("suspend", replicatedJobs=_open("name replicas", template=job)),
-        "PyTorchJob": _open(runPolicy=run_policy, pytorchReplicaSpecs=_open(Master=replicas, Worker=replicas)),
-        "MPIJob": _open(runPolicy=run_policy, mpiReplicaSpecs=_open(Launcher=replicas, Worker=replicas)),
-        "LeaderWorkerSet": _open(
-            "replicas", leaderWorkerTemplate=_open("size", leaderTemplate=template, workerTemplate=template)
+        "Deployment": open_keys("replicas", "selector", template=template),
+        "StatefulSet": open_keys("replicas", "selector", template=template),
+        "JobSet": open_keys("suspend", replicatedJobs=open_keys("name replicas", template=job)),
+        "PyTorchJob": open_keys(runPolicy=run_policy, pytorchReplicaSpecs=open_keys(Master=replicas, Worker=replicas)),
+        "MPIJob": open_keys(runPolicy=run_policy, mpiReplicaSpecs=open_keys(Launcher=replicas, Worker=replicas)),
+        "LeaderWorkerSet": open_keys(
+            "replicas", leaderWorkerTemplate=open_keys("size", leaderTemplate=template, workerTemplate=template)
         ),
         "RayCluster": ray_cluster,
-        "RayJob": _open(
+        "RayJob": open_keys(
             "clusterSelector submissionMode shutdownAfterJobFinishes suspend",
             "submitterConfig",
             rayClusterSpec=ray_cluster,

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Mapping
+
+from planner.errors import InputError
+from planner.kube.validation_fields import nearest
+from planner.snapshot.caveats import Caveat
+
 QUEUE_EXCLUSION_GATE = "ClusterQueueExcludeResources"
 """A proposal that Kueue has not released."""
 SELECTOR_PRECHECK_GATE = "DeviceSelectorPreCheck"
@@ -60,3 +66,47 @@ UNMODELLED_GATES = _names("""
     TASReplaceNodeDueToNotReadyOverFixedTime TASReplaceNodeOnNodeTaints TASReplaceNodeOnPodTermination
     TASRespectNodeAffinityPreferred
 """)
+
+# Kueue does not start with one of these gates off while a gate that needs it is on.
+_NEEDED_BY = {
+    "TopologyAwareScheduling": _names("""
+        ElasticJobsViaWorkloadSlicesWithTAS TASBalancedPlacement TASFailedNodeReplacement
+        TASFailedNodeReplacementFailFast TASHandleOverlappingFlavors TASMultiLayerTopology TASProfileMixed
+        TASRecomputeAssignmentWithinSchedulingCycle TASReplaceNodeDueToNotReadyOverFixedTime TASReplaceNodeOnNodeTaints
+        TASReplaceNodeOnPodTermination TASRespectNodeAffinityPreferred
+    """),
+    "TASFailedNodeReplacement": _names(
+        "TASFailedNodeReplacementFailFast TASReplaceNodeDueToNotReadyOverFixedTime TASReplaceNodeOnPodTermination"
+    ),
+    "KueueDRAIntegration": _names("""
+        KueueDRAIntegrationConsumableCapacity KueueDRAIntegrationExtendedResource
+        KueueDRAIntegrationPartitionableDevices
+    """),
+    "ElasticJobsViaWorkloadSlices": _names("ElasticJobsViaWorkloadSlicesWithTAS"),
+    "UnadmittedWorkloadsObservability": _names("UnadmittedWorkloadsExplicitStatus"),
+}
+
+
+def check_gate_names(names: Iterable[str]) -> None:
+    """Refuse a slip of the pen. A name unlike any of ours may be a gate of another release."""
+    for name in names:
+        if name not in DEFAULT_GATES and (meant := nearest(name, tuple(DEFAULT_GATES), 0.88)):
+            raise InputError(f"unknown feature gate {name!r}", field="featureGates", mend=f"Did you mean {meant!r}?")
+
+
+def gate_caveats(stated: Mapping[str, bool]) -> Iterator[Caveat]:
+    gates = {**DEFAULT_GATES, **stated}
+    # A gate has no effect while the one that it refines is off.
+    moot = {name for needed, dependants in _NEEDED_BY.items() if not gates[needed] for name in dependants}
+    for name, on in sorted(stated.items()):
+        subject = f"feature gate {name}"
+        if name not in DEFAULT_GATES:
+            yield Caveat("not_modelled", subject, f"Kueue 0.19 has no {subject}, so its setting is ignored.")
+        elif name in UNMODELLED_GATES and on != DEFAULT_GATES[name] and name not in moot:
+            state, modelled = ("on", "off") if on else ("off", "on")
+            message = f"The {subject} is {state}, but results are those with it {modelled}. Decisions may differ."
+            yield Caveat("not_modelled", subject, message)
+    for needed, dependants in _NEEDED_BY.items():
+        if not gates[needed] and (left_on := sorted(name for name in dependants if gates[name])):
+            message = f"With {needed} off, Kueue 0.19 starts only if these gates are off too: {', '.join(left_on)}."
+            yield Caveat("warning", f"feature gate {needed}", message)

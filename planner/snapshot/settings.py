@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from planner.errors import InputError
 from planner.kube.configuration import (
-    CONFIGURATION_KEY,
     DEFAULT_NAMESPACE,
     Configuration,
+    DeviceSource,
     WaitForPodsReady,
     default_namespace_selector,
 )
-from planner.kube.convert import convert
-from planner.kube.core import ConfigMap
+from planner.kube.configuration_forms import holds_configuration, read_configuration, unknown_key
+from planner.kube.configuration_openshift import draft_resources
 from planner.kube.meta import KubeObject
 from planner.kube.selectors import LabelSelector
+from planner.kube.validation_basics import is_hand_written
+from planner.kube.validation_configuration import check_configuration
 from planner.snapshot.caveats import Caveat
-from planner.snapshot.gates import DEFAULT_GATES
+from planner.snapshot.gates import DEFAULT_GATES, OWN_GATES, check_gate_names, gate_caveats
+from planner.snapshot.settings_controller import Controller, find_controller, release_of
 from planner.snapshot.snapshot import Snapshot
 
+MODELLED_RELEASE = "0.19"
 SETTINGS_KINDS = ("ConfigMap", "Configuration", "Kueue", "Deployment")
 """The kinds that the settings are read from."""
 
@@ -37,6 +45,8 @@ class Settings:
     origin: KubeObject | None = field(default=None, compare=False)
     """The ConfigMap, Configuration or operator's object that the configuration came from."""
     caveats: tuple[Caveat, ...] = field(default=(), compare=False)
+    deployment: KubeObject | None = field(default=None, compare=False)
+    """Kueue's own."""
 
     def gate(self, name: str) -> bool:
         return self.changed_gates.get(name, DEFAULT_GATES[name])
@@ -56,15 +66,127 @@ def kueue_settings(snapshot: Snapshot) -> Settings:
 
 
 def _read_settings(snapshot: Snapshot) -> Settings:
-    from planner.kube.yaml_text import parse_document
+    controller = find_controller(snapshot)
+    stated = snapshot.provenance.kueue_version
+    version = release_of(stated) if stated else controller.version
+    if stated and not version:
+        raise InputError(f"{stated[:60]!r} is not a version of Kueue", mend="Write one such as 0.19.2.")
+    holders = [item for kind in SETTINGS_KINDS for item in snapshot.of_kind(kind).values() if holds_configuration(item)]
+    holders.sort(key=lambda item: (_rank(item), item.title))
+    origin = holders[0] if holders else None
+    configuration = _chosen_configuration(holders)
+    stated_gates = controller.gates | configuration.feature_gates
+    settings = Settings(
+        configuration,
+        {name: on for name, on in sorted(stated_gates.items()) if DEFAULT_GATES.get(name, on) != on},
+        version,
+        configuration.namespace or controller.namespace or (origin.namespace if origin else "") or DEFAULT_NAMESPACE,
+        origin,
+    )
+    caveats = [*_version_caveats(version), *gate_caveats(stated_gates), *_origin_caveats(holders, settings, controller)]
+    if origin is not None:
+        try:
+            caveats += _checked(origin, settings)
+        except InputError as error:
+            raise error.within(file=origin.source, object=origin.title) from None
+    return dataclasses.replace(settings, caveats=tuple(caveats), deployment=controller.deployment)
 
-    for item in snapshot.unstructured("Configuration").values():
-        configuration = convert(item.raw, Configuration)
-        return Settings(configuration, configuration.feature_gates, origin=item)
-    for config_map in snapshot.all(ConfigMap).values():
-        if CONFIGURATION_KEY in config_map.data:
-            configuration = convert(
-                parse_document(config_map.data[CONFIGURATION_KEY], config_map.source), Configuration
-            )
-            return Settings(configuration, configuration.feature_gates, origin=config_map)
-    return Settings()
+
+def _checked(origin: KubeObject, settings: Settings) -> list[Caveat]:
+    """What another release or a running controller accepts may be unknown to us without being wrong."""
+    strict = is_hand_written(origin) and (not settings.version or _is_modelled(settings.version))
+    unknown = unknown_key(origin)
+    if strict and unknown:
+        raise unknown
+    check_configuration(settings.configuration, settings.namespace, settings.gate, strict=strict)
+    if strict:
+        check_gate_names(settings.configuration.feature_gates)
+        _compile_source_selectors(settings.configuration)
+    if unknown is None:
+        return []
+    message = f"Kueue {MODELLED_RELEASE} would refuse this configuration, which is read in part: {unknown}"
+    return [Caveat("warning", origin.title, message)]
+
+
+def _compile_source_selectors(configuration: Configuration) -> None:
+    for mapping in configuration.resources.device_class_mappings:
+        for source in mapping.sources:
+            from planner.cel.selector import compile_selector  # slow to import, and rarely needed
+
+            try:
+                compile_selector((source.counter or source.capacity or DeviceSource()).expression)
+            except InputError as error:
+                error.field = f"resources.deviceClassMappings[{mapping.name}].sources"
+                raise
+
+
+def _rank(item: KubeObject) -> tuple[bool, bool, bool]:
+    """Lowest first: hand-written before dumped, then the operator's ConfigMap before the object that it came from."""
+    return not is_hand_written(item), bool(item.metadata.uid), item.kind == "Kueue"
+
+
+def _chosen_configuration(holders: list[KubeObject]) -> Configuration:
+    if not holders:
+        return Configuration()
+    origin, *others = holders
+    configuration = read_configuration(origin)
+    for other in others:
+        if _rank(other) == _rank(origin) and read_configuration(other) != configuration:
+            problem = f"it conflicts with {other.title}{f' in {other.source}' if other.source else ''}"
+            raise InputError(problem, file=origin.source, object=origin.title, mend="Give one configuration of Kueue.")
+    generated = next((other for other in others if other.kind != "Kueue"), None)
+    if origin.kind == "Kueue" and generated:
+        # The operator takes these from its cluster, not from its object.
+        kept = read_configuration(generated)
+        namespace = kept.namespace or configuration.namespace
+        return replace(configuration, feature_gates=kept.feature_gates, namespace=namespace)
+    return configuration
+
+
+def _is_modelled(version: str) -> bool:
+    return version.split(".")[:2] == MODELLED_RELEASE.split(".")
+
+
+def _version_caveats(version: str) -> Iterator[Caveat]:
+    if not version:
+        message = (
+            f"Kueue's version is unknown, so the rules of {MODELLED_RELEASE} are assumed. "
+            "Add Kueue's Deployment to the snapshot, or pass --kueue-version."
+        )
+        yield Caveat("version", "Kueue", message)
+    elif not _is_modelled(version):
+        message = f"The cluster runs Kueue {version}, but the rules and defaults used are those of {MODELLED_RELEASE}."
+        yield Caveat("version", "Kueue", f"{message} Decisions may differ.")
+
+
+def _origin_caveats(holders: list[KubeObject], settings: Settings, controller: Controller) -> Iterator[Caveat]:
+    if not holders:
+        message = (
+            "The snapshot has no configuration of Kueue, so no exclusions, transformations, device class mappings "
+            "or fair sharing are assumed, and every kind of job is taken to be enabled. Add Kueue's ConfigMap."
+        )
+        yield Caveat("missing", "Configuration", message)
+        return
+    origin = holders[0]
+    if len(holders) == 1 and origin.kind == "Kueue":
+        message = (
+            "The configuration is derived from the OpenShift operator's object, which does not show feature gates. "
+            "Add the ConfigMap that the operator generates."
+        )
+        yield Caveat("inferred", origin.title, message)
+    for item in holders:
+        if item.kind == "Kueue" and (drafts := " and ".join(draft_resources(item))):
+            if item is origin:
+                message = f"In spec.config.resources, the OpenShift operator has not released {drafts}: a proposal."
+                yield Caveat("proposal", item.title, message)
+            else:
+                yield Caveat(
+                    "warning", item.title, f"{origin.title} is used, so {drafts} in {item.title} do not count."
+                )
+    configured = {name: on for name, on in settings.configuration.feature_gates.items() if name not in OWN_GATES}
+    if controller.gates and configured and configured != controller.gates:
+        message = (
+            "Feature gates are set both in the configuration and by the Deployment's --feature-gates. Here the "
+            "configuration wins; Kueue starts only if they are all set in one place."
+        )
+        yield Caveat("warning", origin.title, message)

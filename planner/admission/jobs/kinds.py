@@ -196,8 +196,6 @@ def _ray_job(job: KubeObject) -> JobShape:
 
 @dataclass(frozen=True)
 class JobKind:
-    framework: str
-    """Its name in `integrations.frameworks`."""
     api_version: str
     shape: Callable[[KubeObject], JobShape]
     from_pods: bool = False
@@ -205,16 +203,14 @@ class JobKind:
 
 
 JOB_KINDS = {
-    "Job": JobKind("batch/job", "batch/v1", _job),
-    "JobSet": JobKind("jobset.x-k8s.io/jobset", "jobset.x-k8s.io/v1alpha2", _job_set),
-    "RayJob": JobKind("ray.io/rayjob", "ray.io/v1", _ray_job),
-    "RayCluster": JobKind("ray.io/raycluster", "ray.io/v1", _ray_cluster),
-    "PyTorchJob": JobKind("kubeflow.org/pytorchjob", "kubeflow.org/v1", _pytorch_job),
-    "MPIJob": JobKind("kubeflow.org/mpijob", "kubeflow.org/v2beta1", _mpi_job),
-    "LeaderWorkerSet": JobKind(
-        "leaderworkerset.x-k8s.io/leaderworkerset", "leaderworkerset.x-k8s.io/v1", _leader_worker_set
-    ),
-    "StatefulSet": JobKind("statefulset", "apps/v1", _stateful_set),
-    "Deployment": JobKind("deployment", "apps/v1", _deployment, from_pods=True),
-    "Pod": JobKind("pod", "v1", _pod, from_pods=True),
+    "Job": JobKind("batch/v1", _job),
+    "JobSet": JobKind("jobset.x-k8s.io/v1alpha2", _job_set),
+    "RayJob": JobKind("ray.io/v1", _ray_job),
+    "RayCluster": JobKind("ray.io/v1", _ray_cluster),
+    "PyTorchJob": JobKind("kubeflow.org/v1", _pytorch_job),
+    "MPIJob": JobKind("kubeflow.org/v2beta1", _mpi_job),
+    "LeaderWorkerSet": JobKind("leaderworkerset.x-k8s.io/v1", _leader_worker_set),
+    "StatefulSet": JobKind("apps/v1", _stateful_set),
+    "Deployment": JobKind("apps/v1", _deployment, from_pods=True),
+    "Pod": JobKind("v1", _pod, from_pods=True),
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from planner.admission.jobs.kinds import JOB_KINDS
+from planner.kube.configuration import FRAMEWORKS
 from planner.kube.core import Namespace
 from planner.kube.meta import KubeObject, object_key
 from planner.kube.queues import LocalQueue
@@ -33,7 +34,7 @@ def management(job: KubeObject, snapshot: Snapshot, settings: Settings) -> Manag
     if not queue and not settings.configuration.manage_jobs_without_queue_name:
         return Management(unmanaged_because=f"it has no {QUEUE_LABEL} label")
     if not _is_enabled(job.kind, settings):
-        return Management(unmanaged_because=f"{JOB_KINDS[job.kind].framework} is not in integrations.frameworks")
+        return Management(unmanaged_because=f"{FRAMEWORKS[job.kind]} is not in integrations.frameworks")
     selector = settings.managed_namespaces
     namespace = snapshot.all(Namespace).get(job.namespace)
     if namespace is None:
@@ -53,7 +54,7 @@ def _is_enabled(kind: str, settings: Settings) -> bool:
     if settings.origin is None:
         return True
     kinds = _KINDS_THAT_ENABLE_PODS if kind == "Pod" else (kind,)
-    return any(JOB_KINDS[each].framework in settings.configuration.integrations.frameworks for each in kinds)
+    return any(FRAMEWORKS[each] in settings.configuration.integrations.frameworks for each in kinds)
 
 
 def managed_ancestor(job: KubeObject, snapshot: Snapshot, settings: Settings) -> str:
@@ -67,16 +68,21 @@ def managed_ancestor(job: KubeObject, snapshot: Snapshot, settings: Settings) ->
         key = object_key(job.namespace, owner.name)
         parent = snapshot.of_kind(owner.kind).get(key)
         if parent is None:
-            return f"{owner.kind} {key}" if (owner.kind, key) in snapshot.derived(_workload_owners, "Workload") else ""
+            return f"{owner.kind} {key}" if workload_of(owner.kind, key, snapshot) else ""
         if parent.kind in JOB_KINDS and not management(parent, snapshot, settings).unmanaged_because:
             return parent.title
         child = parent
     return ""
 
 
-def _workload_owners(snapshot: Snapshot) -> set[tuple[str, str]]:
+def workload_of(kind: str, key: str, snapshot: Snapshot) -> Workload | None:
+    """The job's Workload in the snapshot; the last by name, should it have several."""
+    return snapshot.derived(_workloads_by_owner, "Workload").get((kind, key))
+
+
+def _workloads_by_owner(snapshot: Snapshot) -> dict[tuple[str, str], Workload]:
     return {
-        (owner.kind, object_key(workload.namespace, owner.name))
-        for workload in snapshot.all(Workload).values()
+        (owner.kind, object_key(workload.namespace, owner.name)): workload
+        for _, workload in sorted(snapshot.all(Workload).items())
         for owner in workload.metadata.owner_references
     }

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from planner.admission.jobs.kinds import ELASTIC, JOB_KINDS
-from planner.admission.jobs.management import QUEUE_LABEL, managed_ancestor, management
+from planner.admission.jobs.management import QUEUE_LABEL, managed_ancestor, management, workload_of
 from planner.admission.jobs.pods import (
     FAST_ADMISSION,
     GROUP_NAME,
@@ -56,6 +56,7 @@ __all__ = [
     "replaces_deleted_pods",
 ]
 
+_POD_SET_LABEL = "kueue.x-k8s.io/podset"
 _PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
 _COPIED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", ELASTIC)
 
@@ -228,7 +229,7 @@ def _pod_sets(job: KubeObject, shape: JobShape, snapshot: Snapshot, settings: Se
     check_unique((role.name.lower() for role in shape.roles), "pod set names")
     pod_sets = []
     for role in shape.roles:
-        template, request = role.template, None
+        template, request = _before_admission(job, role, snapshot), None
         if settings.gate("TopologyAwareScheduling"):
             field = f"{role.field}metadata.annotations"
             request = topology_request(template.metadata.annotations, role.indexes, role.count, field)
@@ -239,6 +240,24 @@ def _pod_sets(job: KubeObject, shape: JobShape, snapshot: Snapshot, settings: Se
     if job.kind != "Pod":
         check_groups(pod_sets)
     return tuple(pod_sets)
+
+
+def _before_admission(job: KubeObject, role: Role, snapshot: Snapshot) -> PodTemplate:
+    """Kueue writes its decision into the templates of a job that it starts, and takes it out before it queues again."""
+    template = role.template
+    if _POD_SET_LABEL not in template.metadata.labels or not (workload := workload_of(job.kind, job.key, snapshot)):
+        return template
+    for pod_set in workload.spec.pod_sets:
+        if pod_set.name == role.name.lower():
+            original = pod_set.template.spec
+            spec = replace(
+                template.spec,
+                node_selector=original.node_selector,
+                tolerations=original.tolerations,
+                scheduling_gates=original.scheduling_gates,
+            )
+            return PodTemplate(pod_set.template.metadata, spec)
+    return template
 
 
 def _metadata(job: KubeObject, shape: JobShape, settings: Settings, group: Sequence[Pod]) -> list[ObjectMeta]:

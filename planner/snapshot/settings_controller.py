@@ -1,0 +1,98 @@
+"""What Kueue's own Deployment says: its version, namespace and feature gates."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from planner.errors import InputError
+from planner.kube.convert import convert
+from planner.kube.meta import KubeObject, Model
+from planner.kube.validation_basics import is_hand_written
+from planner.snapshot.snapshot import Snapshot
+
+_RELEASE = re.compile(r"(?<![0-9.])[0-9]{1,3}\.[0-9]{1,3}(?:\.[0-9]{1,3})?(?![0-9])")
+_IMAGE = re.compile(r"(?:.*/)?(?P<name>[^/:@]*)(?::(?P<tag>[^/:@]*))?(?:@.*)?")
+_GATES_FLAG = re.compile(r"--?feature-gates(?:=(.*))?", re.DOTALL)
+_ON, _OFF = ("1", "t", "true"), ("0", "f", "false")
+
+
+class _Container(Model, frozen=True):
+    name: str = ""
+    image: str = ""
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+
+
+class _PodSpec(Model, frozen=True):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Model, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _Spec(Model, frozen=True):
+    template: _Template = _Template()
+
+
+@dataclass(frozen=True)
+class Controller:
+    version: str = ""
+    namespace: str = ""
+    gates: dict[str, bool] = field(default_factory=dict)
+    deployment: KubeObject | None = None
+
+
+def release_of(text: str) -> str:
+    """`0.19.2` from `v0.19.2` or from a development build's tag; empty if it holds no version."""
+    match = _RELEASE.search(text)
+    return match.group() if match else ""
+
+
+def find_controller(snapshot: Snapshot) -> Controller:
+    """A hand-written Deployment wins over a dumped one."""
+    candidates = [item for item in snapshot.unstructured("Deployment").values() if _may_be_kueue(item)]
+    for deployment in sorted(candidates, key=lambda item: (not is_hand_written(item), item.key)):
+        try:
+            if container := _manager(deployment):
+                image = _IMAGE.fullmatch(container.image)
+                version = release_of(image["tag"] or "") if image else ""
+                labelled = release_of(deployment.metadata.labels.get("app.kubernetes.io/version", ""))
+                return Controller(version or labelled, deployment.namespace, _gates(container), deployment)
+        except InputError as error:
+            raise error.within(file=deployment.source, object=deployment.title) from None
+    return Controller()
+
+
+def _may_be_kueue(deployment: KubeObject) -> bool:
+    return "kueue" in deployment.name or deployment.name.endswith("controller-manager")
+
+
+def _manager(deployment: KubeObject) -> _Container | None:
+    """Known by its image, or by the usual names where a mirror has renamed that."""
+    spec = convert((deployment.raw or {}).get("spec") or {}, _Spec, field="spec")
+    for container in spec.template.spec.containers:
+        image = _IMAGE.fullmatch(container.image)
+        if (image and image["name"] == "kueue") or (
+            deployment.name.endswith("kueue-controller-manager") and container.name == "manager"
+        ):
+            return container
+    return None
+
+
+def _gates(container: _Container) -> dict[str, bool]:
+    words = (*container.command, *container.args, "")
+    listed = ""
+    for position, word in enumerate(words):
+        if match := _GATES_FLAG.fullmatch(word):
+            listed = words[position + 1] if match[1] is None else match[1]
+    gates = {}
+    for pair in filter(str.strip, listed.split(",")):
+        name, _, value = (part.strip() for part in pair.partition("="))
+        if value.lower() not in (*_ON, *_OFF):
+            raise InputError(
+                f"cannot read {pair[:80]!r}", field="--feature-gates", mend="Write Name=true or Name=false."
+            )
+        gates[name] = value.lower() in _ON
+    return gates
