@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from planner.kube.meta import KubeObject, Model
+from planner.kube.meta import KubeObject, Model, Time
 from planner.kube.quantity import Quantity
 from planner.kube.selectors import NodeSelector, NodeSelectorTerm
 from planner.kube.taints import Toleration
@@ -16,6 +15,13 @@ from planner.kube.taints import Toleration
 class ResourceRequirements(Model, frozen=True):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
+
+    def requests_above_limits(self) -> list[str]:
+        return [
+            f"the request for {resource} ({request}) is above its limit ({self.limits[resource]})"
+            for resource, request in self.requests.items()
+            if resource in self.limits and self.limits[resource] < request
+        ]
 
 
 class ContainerPort(Model, frozen=True):
@@ -117,7 +123,7 @@ class ExtendedResourceClaimStatus(Model, frozen=True):
 
 class PodStatus(Model, frozen=True):
     phase: str = ""
-    start_time: datetime | None = None
+    start_time: Time | None = None
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
     extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import Literal
 
-from planner.kube.meta import Condition, KubeObject, Model
+from planner.kube.meta import Condition, KubeObject, Model, Time
 from planner.kube.quantity import Quantity, parse_quantity
 from planner.kube.selectors import LabelSelector
 from planner.kube.taints import Taint, Toleration
@@ -130,7 +129,7 @@ class LocalQueueSpec(Model, frozen=True):
 
 class AdmissionFairSharingStatus(Model, frozen=True):
     consumed_resources: dict[str, Quantity] = {}
-    last_update: datetime | None = None
+    last_update: Time | None = None
 
 
 class LocalQueueFairSharing(Model, frozen=True):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
 
-from planner.kube.meta import Condition, KubeObject, Model, is_true
+from msgspec.structs import replace
+
+from planner.kube.meta import Condition, KubeObject, Model, Time, is_true
 from planner.kube.pods import PodTemplate
 from planner.kube.quantity import Quantity
 from planner.kube.queues import KUEUE_API
@@ -161,7 +162,7 @@ class PodSetRequest(Model, frozen=True):
 
 class RequeueState(Model, frozen=True):
     count: int = 0
-    requeue_at: datetime | None = None
+    requeue_at: Time | None = None
 
 
 class UnhealthyNode(Model, frozen=True):
@@ -201,3 +202,6 @@ class Workload(KubeObject, frozen=True, kw_only=True):
     def finished(self) -> bool:
         """A finished Workload keeps its admission, so ask this first."""
         return is_true(self.status.conditions, "Finished")
+
+    def deactivated(self) -> Workload:
+        return replace(self, spec=replace(self.spec, active=False))

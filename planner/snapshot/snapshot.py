@@ -19,6 +19,8 @@ class Provenance:
 
     listed_kinds: frozenset[str] = frozenset()
     """Kinds that the inputs are known to list, even if the list was empty."""
+    partial_kinds: frozenset[str] = frozenset()
+    """Kinds of which the inputs hold only some objects, such as the Pods of two namespaces."""
     captured_at: datetime | None = None
     server_version: str = ""
     kueue_version: str = ""
@@ -51,7 +53,12 @@ class Snapshot:
 
     def lists(self, kind: str) -> bool:
         """Whether the inputs cover this kind, so that an absent object is really absent and not just unknown."""
-        return kind in self.provenance.listed_kinds or bool(self._kinds.get(kind))
+        provenance = self.provenance
+        return kind not in provenance.partial_kinds and (kind in provenance.listed_kinds or bool(self._kinds.get(kind)))
+
+    def shares(self, other: Snapshot, *kinds: str) -> bool:
+        """Whether no change to these kinds lies between the two."""
+        return all(self._kinds.get(kind) is other._kinds.get(kind) for kind in kinds)
 
     def changed(
         self,
