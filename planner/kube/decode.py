@@ -47,6 +47,7 @@ _CLUSTER_SCOPED = {
     KUEUE_GROUP: ("MultiKueueCluster", "MultiKueueConfig", "ProvisioningRequestConfig"),
     _DRA_GROUP: ("DeviceTaintRule",),
     "karpenter.sh": ("KarpenterNodePool",),
+    "planner": ("GpuCatalog",),
 }
 UNSTRUCTURED_KINDS: dict[str, bool] = {
     kind: scope is _NAMESPACED for scope in (_NAMESPACED, _CLUSTER_SCOPED) for kinds in scope.values() for kind in kinds

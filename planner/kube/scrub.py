@@ -19,7 +19,7 @@ _DROPPED = frozenset(
     | {"arguments", "envVars", "sparkConf", "hadoopConf", "volumeAttributes", "flexVolume", "lastState", "terminated"}
 )
 _NVIDIA_VERSION = re.compile(r"""\bversion["']?\s*:\s*["']?v1\b""")
-_NVIDIA_SETTING = re.compile(r"""\b(?:mig-configs|migStrategy|timeSlicing|mps)["']?\s*:""")
+_NVIDIA_SETTING = re.compile(r"""\b(?:migStrategy|timeSlicing|mps)["']?\s*:""")
 
 
 def scrub(manifest: Manifest) -> Manifest:
@@ -82,6 +82,7 @@ def config_map_matters(manifest: Manifest) -> bool:
         return True
     return isinstance(data, dict) and any(
         is_kueue_configuration(key, str(text))
+        or "mig-configs" in str(text)
         or (isinstance(text, str) and _NVIDIA_VERSION.search(text) and _NVIDIA_SETTING.search(text))
         for key, text in data.items()
     )
