@@ -1,0 +1,38 @@
+"""New words for old, such that any two names made of them keep their bytewise order.
+
+Names are words joined by `-`, `.` and `/`, which all sort before any letter or digit. So a map of words that keeps
+their order also keeps the order of names and of `namespace/name` keys, and a pod's name still starts with its job's.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Set
+from itertools import groupby
+from string import ascii_lowercase, digits
+
+WORD = re.compile(r"[^\x00-/:-@\[-^`{-\x7f]+")
+_NUMBER = re.compile(r"[0-9]{1,9}(?:[mk]|[KMGTPE]i?)?")
+_ALPHABET = digits + ascii_lowercase
+_LAST = chr(0x10FFFF)
+
+
+def ordered_renaming(words: Set[str], kept: Set[str]) -> dict[str, str]:
+    """A new word for each that is neither kept nor a short number. It tells only the word's place in the order."""
+    fixed = {*kept, *_ALPHABET, *filter(_NUMBER.fullmatch, words)}
+    runs = [list(run) for _, run in groupby(sorted(fixed | words), fixed.__contains__)]
+    renamed: dict[str, str] = {}
+    for position in range(1, len(runs), 2):  # "0" sorts first, so the runs of fixed words are the even ones.
+        above = runs[position + 1][0] if position + 1 < len(runs) else _LAST
+        if stem := _stem_between(runs[position - 1][-1], above):
+            width = len(str(len(runs[position]) - 1))
+            renamed |= {word: f"{stem}x{number:0{width}}" for number, word in enumerate(runs[position])}
+    return renamed
+
+
+def _stem_between(below: str, above: str) -> str:
+    """A short stem, lower case if possible, whose every continuation sorts between the two. Empty if there is none."""
+    stems = [below[:length] + letter for length in range(len(below) + 1) for letter in _ALPHABET]
+    stems += [below + "0" * zeros for zeros in range(2, len(above) + 1)]
+    fitting = (stem for stem in stems if below < stem < above and not above.startswith(stem))
+    return min(fitting, key=lambda stem: (bool(stem.strip(_ALPHABET)), len(stem)), default="")
