@@ -73,7 +73,7 @@ class _Checker:
             case "literal":
                 if type(node.value) is int and not -(2**63) <= node.value < 2**63:
                     raise node.error("the number is out of range")
-                return Type(kind_of(node.value))
+                return Type(kind_of(node.value), (Type(node.value.name),) if type(node.value) is TypeValue else ())
             case "name":
                 return self.variable(node, scope)
             case "select" | "has" | "index":
@@ -116,7 +116,7 @@ class _Checker:
     def join(self, types: list[Type]) -> Type:
         common = types[0] if types else self.fresh()
         for type_ in types[1:]:
-            common = self.fit(common, type_) or DYN
+            common = resolve(self.fit(type_, common) or DYN, self.bindings)  # else variables would form a chain
         return common
 
     def item(self, node: Node, marked: Node, scope: Scope) -> Type:
@@ -139,10 +139,10 @@ class _Checker:
         elif target.name == "list" and key and self.fit(INT, key):
             found = target.parameters[0]
         elif key:
-            raise node.error(f"a {target} cannot be indexed by {key}")
+            raise node.error(f"type {target} cannot be indexed by {key}")
         elif target.name != "device":
             mend = "Use its methods, such as compareTo()." if target.name in ("quantity", "semver") else ""
-            raise node.error(f"a {target} has no field {node.name!r}", mend)
+            raise node.error(f"type {target} has no field {node.name!r}", mend)
         elif node.name in DEVICE_FIELDS:
             found = DEVICE_FIELDS[node.name]
         else:
@@ -198,7 +198,7 @@ class _Checker:
         result = self.type_of(body, scope)
         if node.name == "sortBy":
             if found.name == "map" or not (result.name in ORDERED or result.is_dynamic or result.is_variable):
-                raise node.error(f"a {found} cannot be sorted by {result}")
+                raise node.error(f"type {found} cannot be sorted by {result}")
             return Type("list", (value,))
         if node.name == "transformMapEntry":
             if result.name != "map" and not result.is_dynamic:

@@ -204,7 +204,7 @@ def _in_constants(node: Node, subject: Code, items: list[Any]) -> Code | None:
             return value in strings
         if (kind := kind_of(value)) in ("semver", "bytes"):
             mend = "List versions as semver('8.0.0')." if kind == "semver" else ""
-            raise Abort(f"a {kind} cannot be looked up in a list of {kind_of(items[0])}s", mend, node.position)
+            raise Abort(f"{kind} cannot be looked up in a list<{kind_of(items[0])}>", mend, node.position)
         frame.spend(len(items) // 2, node.position)
         return any(equal(value, item) for item in items)
 

@@ -38,7 +38,7 @@ def no_overload(node: Node, types: list[str]) -> tuple[str, str]:
 def missing_key(fault: MissingKey, view: DeviceView) -> str:
     key, container = fault.key, fault.container
     if not isinstance(container, dict):
-        return f"A {kind_of(container)} has no fields or items."
+        return f"Type {kind_of(container)} has no fields or items."
     if not isinstance(key, str):
         return ""
     reads = [Read("attributes", domain, name) for domain, names in view.attributes.items() for name in names]

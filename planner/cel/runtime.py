@@ -35,7 +35,7 @@ def not_bool(value: Any, position: int) -> Fault:
 
 
 def truth(value: Any, position: int) -> bool:
-    if type(value) is not bool:
+    if not isinstance(value, bool):
         raise not_bool(value, position)
     return value
 

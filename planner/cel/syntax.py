@@ -41,8 +41,8 @@ def parse(expression: str) -> Node:
         if not branch.data.startswith(_FRAGMENTS) and (len(parts) > 1 or isinstance(parts[0], Token)):
             first, last = parts[0], parts[-1]
             node = _node(branch.data, parts)
-            node.start = first.start_pos if isinstance(first, Token) else first.start
-            node.end = last.end_pos if isinstance(last, Token) else last.end
+            node.start = (first.start_pos or 0) if isinstance(first, Token) else first.start
+            node.end = (last.end_pos or 0) if isinstance(last, Token) else last.end
             parts = [node]
         built[id(branch)] = parts
     root: Node = built[id(tree)][0]

@@ -81,6 +81,8 @@ def unify(wanted: Type, given: Type, bindings: Bindings) -> Type | None:
         return None if other.name in _NOT_NULLABLE else other
     if wanted.name != given.name:
         return None
+    if wanted.name == "type":  # any two types can be compared
+        return given
     parameters = [unify(a, b, bindings) for a, b in zip(wanted.parameters, given.parameters, strict=True)]
     return None if None in parameters else Type(wanted.name, tuple(p for p in parameters if p))
 

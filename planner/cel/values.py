@@ -32,7 +32,7 @@ class MissingKey(Fault):
     """Keeps the map, so that a mend is worked out only if the error is shown."""
 
     def __init__(self, key: object, container: object, position: int) -> None:
-        shown = key if isinstance(key, str | int | float) else f"a {kind_of(key)}"
+        shown = key if isinstance(key, str | int | float) else f"<{kind_of(key)}>"
         super().__init__(f"no such key: {shown}", position=position)
         self.key, self.container = key, container
 
@@ -157,7 +157,7 @@ def entries(mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
 
 def put(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     if isinstance(key, list | dict | Maybe | DeviceView | bytes | Semver):
-        raise Fault(f"a {kind_of(key)} cannot be the key of a map")
+        raise Fault(f"type {kind_of(key)} cannot be the key of a map")
     mapping[to_key(key)] = value
 
 

@@ -46,7 +46,7 @@ def _extreme(pick: Callable[..., Any], items: list[Any]) -> Any:
     if not items:
         raise Fault(f"{pick.__name__} called on an empty list")
     if kind_of(items[0]) not in ORDERED:
-        raise Fault(f"no such overload: a {kind_of(items[0])} cannot be ordered")
+        raise Fault(f"no such overload: {kind_of(items[0])} cannot be ordered")
     return pick(items, key=cmp_to_key(compare))
 
 

@@ -83,7 +83,7 @@ OVERLOADS = [
         for kind in ("int", "uint", "double", "string", "bytes", "bool", "duration", "timestamp")
     ),
     overload("dyn(A) -> dyn", _same, free),
-    overload("type(A) -> type", lambda value: TypeValue(kind_of(value)), free),
+    overload("type(A) -> type<A>", lambda value: TypeValue(kind_of(value)), free),
     overload("int(uint) -> int", checked_int),
     overload("int(double) -> int", _double_to_int),
     overload("int(string) -> int", lambda text: checked_int(_parse_whole(text, "int"))),

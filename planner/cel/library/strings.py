@@ -65,18 +65,19 @@ def _substring(text: str, start: int, end: int | None = None) -> str:
     return text[start:end]
 
 
-def _index_of(text: str, part: str, offset: int = 0) -> int:
-    if offset < 0:
+def _search(found: int, part: str, offset: int) -> int:
+    """The empty string is found at any offset, even one outside the text."""
+    if part and offset < 0:
         raise Fault(f"index out of range: {offset}")
-    return text.find(part, offset) if part else min(offset, len(text))
+    return found if part else offset
+
+
+def _index_of(text: str, part: str, offset: int = 0) -> int:
+    return _search(text.find(part, offset), part, offset)
 
 
 def _last_index_of(text: str, part: str, offset: int) -> int:
-    if offset < 0:
-        raise Fault(f"index out of range: {offset}")
-    if not part:
-        return min(offset, len(text))
-    return text.rfind(part, 0, offset + len(part)) if offset < len(text) else -1
+    return _search(text.rfind(part, 0, offset + len(part)) if offset < len(text) else -1, part, offset)
 
 
 def _split(text: str, separator: str, limit: int = -1) -> list[str]:
