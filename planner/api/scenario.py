@@ -1,0 +1,302 @@
+"""The scenario that users write in Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from html import escape
+from pathlib import Path
+from typing import Any, Literal
+
+from planner.errors import InputError
+from planner.files import write_text
+from planner.sources.scenario_files import read_scenario, scenario_text, step_from
+from planner.whatif.scenario import ScenarioPlan, locating
+
+PathLike = str | os.PathLike[str]
+Amount = str | int | float
+Names = str | Sequence[str]
+
+
+class Scenario:
+    """A list of changes to try on a cluster, which settles after each.
+
+    Every method returns a new scenario with one more step and leaves this one as it was. A method and its
+    keywords have the names that the step and its keys have in a scenario file.
+
+    Examples
+    --------
+    >>> Scenario("storage").exclude("ephemeral-storage").requeue().steps
+    ('exclude ephemeral-storage', 'requeue every workload')
+    """
+
+    __slots__ = ("_plan",)
+
+    def __init__(self, name: str = "", description: str = "") -> None:
+        self._plan = ScenarioPlan(str(name), str(description))
+
+    @classmethod
+    def of(cls, plan: ScenarioPlan) -> Scenario:
+        """For the package's own use: the scenario that holds this plan."""
+        scenario = cls()
+        scenario._plan = plan
+        return scenario
+
+    @classmethod
+    def load(cls, path: PathLike) -> Scenario:
+        """Read a scenario file, and the files that it names, relative to itself."""
+        return cls.of(read_scenario(path))
+
+    def save(self, path: PathLike) -> Path:
+        """Write a scenario file that stands alone, with the manifests and catalogues that it uses written out."""
+        return write_text(path, self.to_yaml())
+
+    def to_yaml(self) -> str:
+        """The text that `save` writes."""
+        return scenario_text(self._plan)
+
+    @property
+    def plan(self) -> ScenarioPlan:
+        """What the engine runs."""
+        return self._plan
+
+    @property
+    def name(self) -> str:
+        return self._plan.name
+
+    @property
+    def description(self) -> str:
+        return self._plan.description
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """Each step in words."""
+        return tuple(step.describe() for step in self._plan.steps)
+
+    def named(self, name: str, description: str | None = None) -> Scenario:
+        """The same steps under another name."""
+        words = self.description if description is None else description
+        return self.of(replace(self._plan, name=name, description=words))
+
+    def then(self, other: Scenario) -> Scenario:
+        """These steps, and then those of `other`."""
+        return self.of(replace(self._plan, steps=self._plan.steps + other.plan.steps, source=""))
+
+    def _with(self, key: str, value: object) -> Scenario:
+        with locating("", len(self._plan.steps), key):
+            step = step_from(key, value)
+        return self.of(replace(self._plan, steps=(*self._plan.steps, step), source=""))
+
+    def _step(self, key: str, /, **fields: object) -> Scenario:
+        return self._with(key, {name: value for name, value in fields.items() if value is not None})
+
+    def apply(self, *manifests: PathLike | Mapping[str, Any] | Sequence[PathLike | Mapping[str, Any]]) -> Scenario:
+        """Create or replace objects as `kubectl apply` would. Files and folders are read now."""
+        return self._with("apply", manifests)
+
+    def delete(self, kind: str, name: Names, namespace: str = "") -> Scenario:
+        """Remove objects and what they own. A name may be `namespace/name`."""
+        return self._with("delete", _references(kind, name, namespace))
+
+    def finish(self, kind: str, name: Names, namespace: str = "") -> Scenario:
+        """Complete jobs, Workloads or Pods at once. A name may be `namespace/name`."""
+        return self._with("finish", _references(kind, name, namespace))
+
+    def patch(self, kind: str, name: str, merge: Mapping[str, Any], namespace: str = "") -> Scenario:
+        """Edit any field of a queue, flavor or the like by a merge patch, in which None removes a field."""
+        return self._step("patch", **_references(kind, name, namespace)[0], merge=merge)
+
+    def requeue(self, *cluster_queues: Names, workloads: Names = ()) -> Scenario:
+        """Admit workloads afresh, by default all of them: until then, those with quota keep their old charge."""
+        return self._step("requeue", cluster_queues=_flat(cluster_queues), workloads=workloads)
+
+    def wake(self) -> Scenario:
+        """Retry every waiting workload, as any of Kueue's retry events would."""
+        return self._step("wake")
+
+    def packing(self, policy: Literal["spread", "pack"]) -> Scenario:
+        """From here on, spread pods as kube-scheduler does by default, or fill the fullest GPU node first."""
+        return self._step("packing", policy=policy)
+
+    def set_quota(
+        self,
+        cluster_queue: str = "",
+        resource: str = "nvidia.com/gpu",
+        nominal: Amount | None = None,
+        *,
+        cohort: str = "",
+        flavor: str = "",
+        borrowing_limit: Amount | None = None,
+        lending_limit: Amount | None = None,
+    ) -> Scenario:
+        """Set one quota of a ClusterQueue or cohort, adding the resource or flavor if it lacks it.
+
+        A limit of `"unlimited"` lifts it. `flavor` may be left out where only one could be meant.
+        """
+        owner = {"cluster_queue": cluster_queue, "cohort": cohort, "resource": resource, "flavor": flavor}
+        limits = {"borrowing_limit": borrowing_limit, "lending_limit": lending_limit}
+        return self._step("set_quota", **owner, nominal=nominal, **limits)
+
+    def exclude(self, *prefixes: Names, cluster_queues: Names = ()) -> Scenario:
+        """Stop charging the resources with these prefixes.
+
+        With `cluster_queues` (`"*"` for all) it is set on those queues alone, which Kueue has not released.
+        """
+        return self._step("exclude", prefixes=_flat(prefixes), cluster_queues=cluster_queues)
+
+    def unexclude(self, *prefixes: Names, cluster_queues: Names = ()) -> Scenario:
+        """Take prefixes off the configuration's list of exclusions, or off those of `cluster_queues`."""
+        return self._step("unexclude", prefixes=_flat(prefixes), cluster_queues=cluster_queues)
+
+    def transform(
+        self,
+        input: str,
+        outputs: Mapping[str, Amount],
+        *,
+        strategy: Literal["Retain", "Replace"] = "Retain",
+        multiply_by: str = "",
+    ) -> Scenario:
+        """Charge each unit of `input` as `outputs`, in place of any transformation that it has."""
+        return self._step("transform", input=input, outputs=outputs, strategy=strategy, multiply_by=multiply_by)
+
+    def remove_transformation(self, *inputs: Names) -> Scenario:
+        """Remove the transformations of these resources."""
+        return self._step("remove_transformation", inputs=_flat(inputs))
+
+    def map_device_classes(
+        self, name: str, device_classes: Names, *, sources: Sequence[Mapping[str, Any]] = ()
+    ) -> Scenario:
+        """Charge DRA devices to the quota `name`, by count or by Kueue's `sources`. No classes removes the mapping."""
+        return self._step("map_device_classes", name=name, device_classes=device_classes, sources=sources)
+
+    def quota_check_strategy(self, strategy: Literal["BlockUndeclared", "IgnoreUndeclared"]) -> Scenario:
+        """Say whether a request for a resource that its queue does not cover blocks a workload."""
+        return self._step("quota_check_strategy", strategy=strategy)
+
+    def feature_gates(self, gates: Mapping[str, bool] | None = None, /, **more: bool) -> Scenario:
+        """Turn Kueue's feature gates on or off, as in `feature_gates(PartialAdmission=False)`."""
+        return self._with("feature_gates", {**(gates or {}), **more})
+
+    def selector_precheck(self, enabled: bool) -> Scenario:
+        """Turn Kueue's check of DRA selectors off to see what older releases admit. There is nothing to apply."""
+        return self._step("selector_precheck", enabled=enabled)
+
+    def configure(self, merge: Mapping[str, Any]) -> Scenario:
+        """Edit any field of Kueue's Configuration by a merge patch, in which None removes a field."""
+        return self._with("configure", merge)
+
+    def submit(self, count: int = 1, *, queue: str = "", **job: Any) -> Scenario:
+        """Submit jobs to a LocalQueue or ClusterQueue, under names that are not yet taken.
+
+        Parameters
+        ----------
+        name, namespace, priority
+            The start of their names; where they go; a priority class or a number.
+        pods, gpus, cpu, memory, resources, gpu_resource, mig_profile, device_class, selector
+            Their shape, with amounts for one pod. A `device_class` or a CEL `selector` claims the GPUs through DRA.
+        topology, preferred_topology, node_selector, tolerations
+            Where they may run. A topology is a level such as `"rack"`, or a node label.
+        size_class, catalogue
+            A named shape instead, from the default catalogue or from the file `catalogue`.
+        manifest
+            A job to copy instead: a manifest or a path.
+        """
+        return self._step("submit", count=count, queue=queue, **job)
+
+    def round_up(self, catalogue: Any = None, *, cluster_queues: Names = (), workloads: Names = ()) -> Scenario:
+        """Grow workloads to the smallest classes that hold them, of a size class file or the default catalogue."""
+        return self._step("round_up", catalogue=catalogue, cluster_queues=cluster_queues, workloads=workloads)
+
+    def add_nodes(self, count: int = 1, *, like: str = "", **node: Any) -> Scenario:
+        """Add copies of the node `like`, with its DaemonSet pods and ResourceSlices, or nodes of a stated shape.
+
+        Parameters
+        ----------
+        rack, block, nodes_per_rack
+            Where they stand. By default they fill new racks of the size of `like`'s, in its block.
+        gpus, gpu_model, cpu, memory, resources
+            What each can allocate.
+        name, flavor, labels, taints
+            The start of their names; a ResourceFlavor whose labels they get; more labels; more taints.
+        """
+        return self._step("add_nodes", count=count, like=like, **node)
+
+    def remove_nodes(self, *nodes: Names, **choice: Any) -> Scenario:
+        """Take nodes and their pods away. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
+        return self._step("remove_nodes", nodes=_flat(nodes), **choice)
+
+    def fail(self, *nodes: Names, **choice: Any) -> Scenario:
+        """Make nodes NotReady and lose their pods. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
+        return self._step("fail", nodes=_flat(nodes), **choice)
+
+    def drain(self, *nodes: Names, **choice: Any) -> Scenario:
+        """Cordon nodes and evict their pods. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
+        return self._step("drain", nodes=_flat(nodes), **choice)
+
+    def cordon(self, *nodes: Names, **choice: Any) -> Scenario:
+        """Keep new pods off nodes. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
+        return self._step("cordon", nodes=_flat(nodes), **choice)
+
+    def uncordon(self, *nodes: Names, **choice: Any) -> Scenario:
+        """Let new pods onto nodes again. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
+        return self._step("uncordon", nodes=_flat(nodes), **choice)
+
+    def label_nodes(
+        self, *nodes: Names, labels: Mapping[str, str] | None = None, remove: Names = (), **choice: Any
+    ) -> Scenario:
+        """Set `labels` on nodes, or `remove` some by key. Choose nodes as for `drain`."""
+        return self._step("label_nodes", nodes=_flat(nodes), labels=labels, remove=remove, **choice)
+
+    def taint_nodes(self, *nodes: Names, taints: Names = (), remove: Names = (), **choice: Any) -> Scenario:
+        """Add `taints` such as `"key=value:NoSchedule"`, or `remove` some by key. Choose nodes as for `drain`."""
+        return self._step("taint_nodes", nodes=_flat(nodes), taints=taints, remove=remove, **choice)
+
+    def repartition(
+        self,
+        *nodes: Names,
+        config: str = "",
+        profiles: Mapping[str, int] | None = None,
+        gpus: Mapping[int, Mapping[str, int]] | None = None,
+        strategy: str = "",
+        **choice: Any,
+    ) -> Scenario:
+        """Give nodes another MIG layout, which evicts their GPU pods. Choose nodes as for `drain`.
+
+        The layout is a mig-parted `config`, the `profiles` of every GPU, or those of each of some `gpus` by index.
+        `strategy` is the device plugin's: `single` or `mixed`.
+        """
+        layout = {"config": config, "profiles": profiles, "gpus": gpus, "strategy": strategy}
+        return self._step("repartition", nodes=_flat(nodes), **layout, **choice)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scenario) and self._plan == other._plan
+
+    def __hash__(self) -> int:
+        return hash((self.name, len(self._plan.steps)))
+
+    def __repr__(self) -> str:
+        steps = "".join(f"\n  {number}. {words}" for number, words in enumerate(self.steps, 1))
+        return f"Scenario({self.name!r}){steps or ' with no steps'}"
+
+    def _repr_html_(self) -> str:
+        steps = "".join(f"<li>{escape(words)}</li>" for words in self.steps)
+        about = f"<p>{escape(self.description)}</p>" if self.description else ""
+        body = f"<ol>{steps}</ol>" if steps else "<p>No steps yet.</p>"
+        return f'<div class="mathjax_ignore"><b>{escape(f"Scenario {self.name}".strip())}</b>{about}{body}</div>'
+
+
+def _flat(groups: Iterable[Names]) -> list[str]:
+    """Names may come one by one or in lists, such as a table's column."""
+    many = ((group,) if isinstance(group, str) or not isinstance(group, Iterable) else group for group in groups)
+    return [name for group in many for name in group]
+
+
+def _references(kind: str, names: Names, namespace: str) -> list[dict[str, str]]:
+    references = []
+    for key in map(str, _flat([names])):
+        own, _, name = key.rpartition("/")
+        if own and namespace and own != namespace:
+            raise InputError(f"{key!r} is not in the namespace {namespace!r}", mend="Give the namespace once.")
+        references.append({"kind": kind, "name": name, "namespace": own or namespace})
+    return references

@@ -1,0 +1,165 @@
+"""The shapes of a cluster's own Workloads, and a catalogue derived from them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from planner.errors import InputError
+from planner.kube.convert import fingerprint
+from planner.kube.dra import ResourceClaimTemplate, expressions
+from planner.kube.meta import object_key
+from planner.kube.pods import Container, PodSpec, ResourceRequirements
+from planner.kube.quantity import Amounts, quantity_of
+from planner.kube.requests import pod_requests
+from planner.kube.strict import require
+from planner.kube.workloads import PodSet, Workload
+from planner.sizing.catalogue import Catalogue
+from planner.sizing.workload import GPU, MAX_PODS, MIG_PREFIX, MIG_PROFILE, SizeClass
+from planner.snapshot.limits import namespace_limits
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.resources import is_gpu_resource
+
+
+@dataclass(frozen=True)
+class PodShape:
+    """What one pod asks for, in the terms of a size class."""
+
+    requests: Amounts
+    """Without the RuntimeClass's overhead, which comes on top of any class."""
+    resource: str = ""
+    claim: tuple[str, tuple[str, ...]] | None = None
+    devices: int = 0
+    expressible: bool = True
+    """False for what no class can state: two kinds of GPU, or claims other than one plain request."""
+
+
+def pod_shape(snapshot: Snapshot, namespace: str, spec: PodSpec) -> PodShape:
+    requests = {name: amount for name, amount in _requests(snapshot, namespace, spec).items() if amount}
+    gpus = [name for name in requests if is_gpu_resource(name)]
+    if len(gpus) + len(spec.resource_claims) > 1:
+        return PodShape(requests, expressible=False)
+    if gpus:
+        return PodShape(requests, gpus[0], devices=requests[gpus[0]])
+    if not spec.resource_claims:
+        return PodShape(requests)
+    key = object_key(namespace, spec.resource_claims[0].resource_claim_template_name)
+    template = snapshot.all(ResourceClaimTemplate).get(key)
+    claim = template.spec.spec.devices if template else None
+    exactly = claim.requests[0].exactly if claim and len(claim.requests) == 1 and not claim.constraints else None
+    if exactly is None or exactly.allocation_mode == "All" or exactly.admin_access or exactly.capacity:
+        return PodShape(requests, expressible=False)
+    return PodShape(requests, claim=(exactly.device_class_name, expressions(exactly.selectors)), devices=exactly.wanted)
+
+
+def _requests(snapshot: Snapshot, namespace: str, spec: PodSpec) -> Amounts:
+    limits = namespace_limits(snapshot).get(namespace)
+    defaults = limits.container.default_request if limits else {}
+
+    def defaulted(container: Container) -> Container:
+        own = container.resources
+        return replace(container, resources=ResourceRequirements(defaults | own.limits | own.requests))
+
+    containers, init_containers = tuple(map(defaulted, spec.containers)), tuple(map(defaulted, spec.init_containers))
+    return pod_requests(replace(spec, containers=containers, init_containers=init_containers, overhead=None))
+
+
+class PodShapes:
+    """`pod_shape`, worked out once for each distinct pod."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._known: dict[tuple[str, bytes], PodShape] = {}
+
+    def of(self, workload: Workload, pod_set: PodSet) -> PodShape:
+        key = workload.namespace, fingerprint(pod_set.template.spec)
+        if key not in self._known:
+            self._known[key] = pod_shape(self._snapshot, workload.namespace, pod_set.template.spec)
+        return self._known[key]
+
+
+def derive_catalogue(snapshot: Snapshot, workloads: Iterable[Workload] | None = None, *, most: int = 12) -> Catalogue:
+    """The `most` commonest shapes of `workloads`, by default the snapshot's own, finished ones included.
+
+    Pod sets that agree in GPUs, pods, topology and node selector make one class, with the largest of their other
+    requests, so that it holds them all. Those without GPUs are grouped by the next power of two of their cores.
+    """
+    require(most > 0, "most", f"{most} classes make no catalogue", "Ask for 1 or more.")
+    shapes = PodShapes(snapshot)
+    groups: dict[str, list[tuple[PodShape, PodSet]]] = {}
+    total = 0
+    for workload in snapshot.all(Workload).values() if workloads is None else workloads:
+        for pod_set in workload.spec.pod_sets:
+            shape = shapes.of(workload, pod_set)
+            total += pod_set.count > 0
+            if shape.expressible and 0 < pod_set.count <= MAX_PODS and (shape.requests or shape.claim):
+                where = _levels(pod_set), sorted(pod_set.template.spec.node_selector.items())
+                key = repr((_name(shape, pod_set), shape.resource, shape.claim, where))
+                groups.setdefault(key, []).append((shape, pod_set))
+    if not groups:
+        mend = "Add the output of `kubectl get workloads -A -o json`, or use the default catalogue."
+        raise InputError("the snapshot has no Workload that a size class could describe", mend=mend)
+    kept = [groups[key] for key in sorted(groups, key=lambda key: (-len(groups[key]), key))[:most]]
+    kept.sort(key=lambda group: (group[0][0].devices * group[0][1].count, _name(*group[0])))
+    uses: Counter[str] = Counter()
+    classes = []
+    for group in kept:
+        uses[name := _name(*group[0])] += 1
+        classes.append(_holding(name if uses[name] == 1 else f"{name}-v{uses[name]}", group))
+    held = sum(map(len, kept))
+    description = f"Derived from a cluster's Workloads. These classes stand for {held} of its {total} pod sets."
+    return Catalogue(description=description, classes=tuple(classes))
+
+
+def _levels(pod_set: PodSet) -> tuple[str, str]:
+    request = pod_set.topology_request
+    return (request.required or "", "" if request.required else request.preferred or "") if request else ("", "")
+
+
+def _name(shape: PodShape, pod_set: PodSet) -> str:
+    """Such as `gpu-8`, or `4x-gpu-8` for four such pods."""
+    if shape.devices:
+        kind = f"dra-{shape.claim[0].partition('.')[0]}" if shape.claim else shape.resource.removeprefix("nvidia.com/")
+        each = f"{re.sub(r'[^a-z0-9.]+', '-', kind.lower())[:28].strip('-.')}-{shape.devices}"
+    else:
+        cores = max(-(-shape.requests.get("cpu", 0) // 1000), 1)
+        each = f"cpu-{1 << (cores - 1).bit_length()}"
+    return each if pod_set.count == 1 else f"{pod_set.count}x-{each}"
+
+
+def _holding(name: str, group: list[tuple[PodShape, PodSet]]) -> SizeClass:
+    shape, pod_set = group[0]
+    largest: Amounts = {}
+    for member, _ in group:
+        for resource, amount in member.requests.items():
+            largest[resource] = max(amount, largest.get(resource, 0))
+    others = {name: quantity_of(name, largest[name]) for name in sorted(largest) if name != shape.resource}
+    profile = shape.resource.removeprefix(MIG_PREFIX)
+    profile = profile if MIG_PROFILE.fullmatch(profile) else ""
+    device_class, selectors = shape.claim or ("", ())
+    required, preferred = _levels(pod_set)
+    return SizeClass(
+        name=name,
+        description=f"Stands for {len(group)} pod set{'s' * (len(group) > 1)}",
+        pods=pod_set.count,
+        gpus=shape.devices,
+        gpu_resource=GPU if profile else shape.resource or GPU,
+        mig_profile=profile,
+        device_class=device_class,
+        selector=conjunction(selectors),
+        cpu=others.pop("cpu", None),
+        memory=others.pop("memory", None),
+        resources=others,
+        topology=required,
+        preferred_topology=preferred,
+        node_selector=pod_set.template.spec.node_selector,
+        tolerations=tuple(sorted({one for _, member in group for one in member.template.spec.tolerations}, key=repr)),
+    )
+
+
+def conjunction(selectors: tuple[str, ...]) -> str:
+    return selectors[0] if len(selectors) == 1 else " && ".join(f"({selector})" for selector in selectors)

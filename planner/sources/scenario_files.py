@@ -1,0 +1,75 @@
+"""Scenario files, and the files that their steps name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from copy import deepcopy
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from planner.errors import InputError
+from planner.kube.yaml_text import dump_documents, parse_document
+from planner.sources.files import read_text
+from planner.sources.size_class_files import read_catalogue
+from planner.whatif.scenario import ScenarioPlan, locating, read_heading, read_step, split_step, write_plan
+from planner.whatif.steps.base import Step
+from planner.whatif.steps.basic import Apply
+
+
+def read_scenario(path: str | PathLike[str]) -> ScenarioPlan:
+    """Paths in it are relative to the file. They are read now, so the plan needs no file again."""
+    source = str(path)
+    try:
+        return plan_from(parse_document(read_text(path), source), source, Path(path).parent)
+    except InputError as error:
+        raise error.within(file=source) from None
+
+
+def plan_from(data: object, source: str = "", folder: Path = Path()) -> ScenarioPlan:
+    heading = read_heading(data)
+    steps = []
+    for index, entry in enumerate(heading.steps):
+        key, value = split_step(entry, index)
+        with locating(source, index, key):
+            steps.append(step_from(key, value, folder))
+    return ScenarioPlan(heading.name or Path(source).stem, heading.description, tuple(steps), source)
+
+
+def step_from(key: str, value: Any, folder: Path = Path()) -> Step:
+    """A step, with the files that it names read in."""
+    if key == "apply":
+        found = _manifests(value, folder)
+        return Apply(manifests=tuple(manifest for manifest, _ in found), files=tuple(file for _, file in found))
+    value = deepcopy(value)
+    if key == "submit" and isinstance(value, dict) and "manifest" in value:
+        value["manifest"] = [manifest for manifest, _ in _manifests(value["manifest"], folder)]
+    if isinstance(value, dict) and isinstance(value.get("catalogue"), str | PathLike):
+        value["catalogue"] = read_catalogue(_resolved(value["catalogue"], folder))
+    return read_step(key, value)
+
+
+def _resolved(path: str | PathLike[str], folder: Path) -> Path:
+    return folder / Path(path).expanduser()
+
+
+def _manifests(value: Any, folder: Path) -> list[tuple[dict[str, Any], str]]:
+    if value is None:
+        return []
+    if isinstance(value, list | tuple):
+        return [found for item in value for found in _manifests(item, folder)]
+    if isinstance(value, Mapping):
+        if str(value.get("kind", "")).endswith("List") and isinstance(value.get("items"), list):
+            return _manifests([item for item in value["items"] if isinstance(item, Mapping)], folder)
+        return [(deepcopy(dict(value)), "")]
+    if not isinstance(value, str | PathLike) or not str(value).strip() or "\n" in str(value):
+        problem = f"{str(value)[:40]!r} is neither a manifest nor a path"
+        raise InputError(problem, mend="Give a mapping with a kind, or the path of a file.")
+    from planner.sources.load import read_manifests
+
+    return read_manifests(_resolved(value, folder))
+
+
+def scenario_text(plan: ScenarioPlan) -> str:
+    """A scenario file that stands alone: what its steps read from other files is written out."""
+    return dump_documents([write_plan(plan)])

@@ -1,0 +1,108 @@
+"""A scenario as data: its name and its steps, to and from the plain form of a scenario file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from planner.errors import InputError, suggest
+from planner.kube.strict import check_version, plain, read_strictly, require
+from planner.whatif.steps import basic, configuration, jobs, new_nodes, nodes, queues
+from planner.whatif.steps.base import Context, Expansion, Fields, Step
+
+VERSION = 1
+STEPS: dict[str, type[Step]] = {
+    step.KEY: step
+    for step in (
+        *(basic.Apply, basic.Delete, basic.Finish, basic.Requeue, basic.Wake, basic.Packing),
+        *(queues.SetQuota, queues.Patch, configuration.Exclude, configuration.Unexclude, configuration.Transform),
+        *(configuration.RemoveTransformation, configuration.MapDeviceClasses, configuration.QuotaCheckStrategy),
+        *(configuration.FeatureGates, configuration.SelectorPreCheck, configuration.Configure),
+        *(jobs.Submit, jobs.RoundUp, new_nodes.AddNodes, nodes.RemoveNodes, nodes.Fail, nodes.Drain, nodes.Cordon),
+        *(nodes.Uncordon, nodes.LabelNodes, nodes.TaintNodes, nodes.Repartition),
+    )
+}
+
+
+@dataclass(frozen=True)
+class ScenarioPlan:
+    name: str = ""
+    description: str = ""
+    steps: tuple[Step, ...] = ()
+    source: str = field(default="", compare=False)
+    """The file that it came from, for messages."""
+
+    def expand(self, index: int, context: Context) -> Expansion:
+        """The actions of the step at `index`. Its errors name the file and the step."""
+        with locating(self.source, index, self.steps[index].KEY):
+            return self.steps[index].expand(context)
+
+
+@contextmanager
+def locating(file: str, index: int, key: str) -> Iterator[None]:
+    """Put the scenario's file and step in front of whatever an error already says about where it is."""
+    try:
+        yield
+    except InputError as error:
+        inner_file = "" if error.file == file else error.file
+        place = ": ".join(part for part in (f"step {index + 1} ({key})", inner_file, error.object) if part)
+        raise InputError(error.problem, file=file, object=place, field=error.field, mend=error.mend) from None
+
+
+def read_step(key: str, value: object) -> Step:
+    """The step that `key: value` stands for."""
+    step = STEPS[key]
+    if isinstance(value, step):
+        return value
+    if value is None or (value is True and step in (basic.Requeue, basic.Wake)):
+        value = {}
+    elif step.ALWAYS_BARE or (step.MAIN and not isinstance(value, Mapping)):
+        value = {step.MAIN: value}
+    return read_strictly(value, step)
+
+
+def write_step(step: Step) -> dict[str, Any]:
+    fields = plain(step)
+    bare = step.ALWAYS_BARE or list(fields) == [step.MAIN]
+    return {step.KEY: fields[step.MAIN] if bare else fields}
+
+
+def split_step(entry: object, index: int) -> tuple[str, object]:
+    """The key and value of one entry of `steps`."""
+    place = f"step {index + 1}"
+    entry = {entry: None} if isinstance(entry, str) else entry
+    if not isinstance(entry, Mapping) or not entry:
+        raise InputError("this is not a step", object=place, mend="Write one such as `- exclude: ephemeral-storage`.")
+    if len(entry) > 1 and not STEPS.keys().isdisjoint(entry):
+        mend = "Start each step with its own dash, and indent its fields under its name."
+        raise InputError(f"a step has one key, and this has {', '.join(map(str, entry))}", object=place, mend=mend)
+    key, value = next(iter(entry.items()))
+    if key not in STEPS:
+        raise InputError(f"unknown step {key!r}", object=place, mend=suggest(str(key), STEPS))
+    return key, value
+
+
+class Heading(Fields, frozen=True, kw_only=True):
+    """A scenario file with its steps still unread."""
+
+    version: Any = VERSION
+    name: str = ""
+    description: str = ""
+    steps: tuple[Any, ...]
+
+
+def read_heading(data: object) -> Heading:
+    if not isinstance(data, Mapping):
+        raise InputError("this is not a scenario", mend="A scenario has the keys name, description and steps.")
+    check_version(data, VERSION, "scenario file")
+    mend = "Name it in an `apply` step, or pass it with -f."
+    require("apiVersion" not in data, "", "this is a manifest, not a scenario", mend)
+    stated = {key: value for key, value in data.items() if value is not None or key not in ("name", "description")}
+    return read_strictly(stated, Heading)
+
+
+def write_plan(plan: ScenarioPlan) -> dict[str, Any]:
+    words = {key: text for key, text in (("name", plan.name), ("description", plan.description)) if text}
+    return {"version": VERSION, **words, "steps": [write_step(step) for step in plan.steps]}

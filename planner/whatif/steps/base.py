@@ -1,0 +1,92 @@
+"""What every step is, what it may ask of the cluster, and what it hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Protocol, TypeVar
+
+import msgspec
+
+from planner.errors import InputError, suggest
+from planner.kube.meta import KubeObject
+from planner.kube.workloads import Workload
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.actions import Action
+
+Object = TypeVar("Object", bound=KubeObject)
+
+
+class Context(Protocol):
+    """The cluster as it stands before a step."""
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """Nodes, queues and configuration as they are now. Its jobs, Workloads and Pods may be out of date."""
+
+    def has(self, kind: str, key: str) -> bool:
+        """Whether the object exists now; jobs, Workloads and Pods too."""
+
+    def unfinished_workloads(self) -> Iterable[tuple[str, Workload]]:
+        """Each with its id."""
+
+    def gpu_pods_on(self, nodes: frozenset[str]) -> Iterable[tuple[str, str | None, str]]:
+        """The key, workload id (None outside Kueue) and node of each pod that holds GPUs on these nodes."""
+
+
+@dataclass(frozen=True)
+class Expansion:
+    actions: tuple[Action, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What a person must know or do, beyond applying the actions' manifests, to make the change for real."""
+    caveats: tuple[Caveat, ...] = ()
+
+    def __add__(self, other: Expansion) -> Expansion:
+        return Expansion(self.actions + other.actions, self.notes + other.notes, self.caveats + other.caveats)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Expansion]) -> Expansion:
+        return cls(
+            tuple(action for part in parts for action in part.actions),
+            tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            tuple(dict.fromkeys(caveat for part in parts for caveat in part.caveats)),
+        )
+
+
+class Fields(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A mapping in a scenario file. Dicts are immutable by convention."""
+
+
+class Step(Fields, frozen=True, kw_only=True):
+    KEY: ClassVar[str]
+    """The step's name in a scenario file."""
+    MAIN: ClassVar[str] = ""
+    """The field that a bare value or list stands for."""
+    ALWAYS_BARE: ClassVar[bool] = False
+    """Whether even a mapping stands for that field."""
+
+    def describe(self) -> str:
+        """One line, such as "exclude ephemeral-storage"."""
+        raise NotImplementedError
+
+    def expand(self, context: Context) -> Expansion:
+        raise NotImplementedError
+
+
+def find(snapshot: Snapshot, kind: type[Object], key: str, field: str) -> Object:
+    objects = snapshot.all(kind)
+    if key not in objects:
+        mend = suggest(key, objects) or f"Load the cluster's {kind.KIND} objects, or apply one first."
+        raise InputError(f"there is no {kind.KIND} {key!r}", field=field, mend=mend)
+    return objects[key]
+
+
+def listed(names: Iterable[str], most: int = 4) -> str:
+    everything = list(names)
+    rest = f" and {len(everything) - most} more" if len(everything) > most else ""
+    return ", ".join(everything[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,0 +1,74 @@
+"""Applying users' manifests, and patching objects that were kept whole."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+from planner.errors import InputError
+from planner.kube.configuration import CONFIGURATION_KEY
+from planner.kube.core import ConfigMap
+from planner.kube.meta import KubeObject, Manifest, Unstructured, object_key
+from planner.snapshot.caveats import Caveat
+from planner.whatif.actions import Apply
+from planner.whatif.export import kubectl
+from planner.whatif.steps.base import Context, Expansion
+from planner.whatif.steps.in_force import replacing_configuration
+from planner.whatif.steps.manifests import applied, checked_object, editable, merge, title_of
+
+
+def is_configuration(item: KubeObject) -> bool:
+    return item.kind == "Configuration" or (isinstance(item, ConfigMap) and CONFIGURATION_KEY in item.data)
+
+
+def applying(context: Context, manifests: Iterable[tuple[Manifest, str]]) -> Expansion:
+    """Each manifest comes with the file that it was read from."""
+    parts = []
+    generated: dict[tuple[str, str, str], Iterator[str]] = {}
+    for manifest, source in manifests:
+        metadata = manifest.get("metadata")
+        if isinstance(metadata, dict) and metadata.get("generateName") and not metadata.get("name"):
+            series = manifest["kind"], str(metadata.get("namespace") or "default"), str(metadata["generateName"])
+            name = next(generated.setdefault(series, unused_names(context, *series)))
+            manifest = {**manifest, "metadata": {**metadata, "name": name}}
+        item = checked_object(manifest, source)
+        if item is None:
+            parts.append(_not_modelled(manifest))
+        elif is_configuration(item):
+            parts.append(replacing_configuration(context.snapshot, item))
+        else:
+            parts.append(Expansion((Apply(item, manifest),)))
+    return Expansion.joined(parts)
+
+
+def unused_names(context: Context, kind: str, namespace: str, prefix: str) -> Iterator[str]:
+    """The prefix with 1, 2 and so on, without the names that are taken."""
+    names = (f"{prefix}{number}" for number in count(1))
+    return (name for name in names if not context.has(kind, object_key(namespace, name)))
+
+
+def _not_modelled(manifest: Manifest) -> Expansion:
+    title = title_of(manifest)
+    kind = f"{manifest.get('apiVersion', '')} {manifest['kind']}".strip()
+    return Expansion(
+        notes=(f"{title} is not among these manifests, as its kind is not modelled. Apply it from your own file.",),
+        caveats=(Caveat("not_modelled", title, f"{title} was left out: the kind {kind} is not modelled."),),
+    )
+
+
+def patching(context: Context, item: KubeObject, patch: Manifest) -> Expansion:
+    manifest = editable(item)
+    merge(manifest, patch)
+    action = applied(manifest, item.source)
+    if (action.object.kind, action.object.key) != (item.kind, item.key):
+        raise InputError("a patch cannot rename an object", field="merge", mend="Apply a new one and delete the old.")
+    checked_object(manifest)
+    if is_configuration(action.object):
+        return replacing_configuration(context.snapshot, action.object)
+    if isinstance(item, Unstructured | ConfigMap):
+        # These may hold secrets, or have been read without them, so the snapshot's copy is never handed back.
+        command = f"{kubectl('patch', item.kind, item.key)} --type merge -p {shlex.quote(json.dumps(patch))}"
+        return Expansion((Apply(action.object),), (f"Run: {command}",))
+    return Expansion((action,))

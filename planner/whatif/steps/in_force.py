@@ -1,0 +1,167 @@
+"""Replace or edit the Kueue configuration that is in force, wherever it came from.
+
+The result is always one ConfigMap, so no rule of precedence can bring an older configuration back.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from planner.errors import InputError
+from planner.kube.configuration import CONFIGURATION_API, CONFIGURATION_KEY
+from planner.kube.core import ConfigMap
+from planner.kube.meta import KubeObject, Manifest
+from planner.kube.strict import plain
+from planner.kube.yaml_text import dump_documents, parse_document
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.gates import OWN_GATES, SELECTOR_PRECHECK_GATE
+from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.actions import Apply
+from planner.whatif.export import Forget, kubectl
+from planner.whatif.steps.base import Expansion
+from planner.whatif.steps.manifests import applied, editable, section
+from planner.whatif.steps.yaml_edit import rewritten
+
+Edit = Callable[[dict[str, Any]], None]
+
+ASSUMED = "the assumed configuration"
+"""The source of a configuration that was never read. Applying it would wipe the real one, so it is not exported."""
+
+
+def replacing_configuration(snapshot: Snapshot, item: KubeObject) -> Expansion:
+    """`item` is a bare Configuration or Kueue's ConfigMap."""
+    existing = _config_maps(snapshot)
+    words = Expansion()
+    if isinstance(item, ConfigMap):
+        manifest = editable(item)
+        if (read := [other.key for other in existing if other.source != ASSUMED]) and item.key not in read:
+            message = (
+                f"{item.title} is taken to replace Kueue's configuration, but the cluster's is ConfigMap {read[0]}. "
+                "Kueue reads only the ConfigMap that its Deployment mounts."
+            )
+            words = Expansion(notes=(message,), caveats=(Caveat("warning", item.title, message),))
+    else:
+        manifest, words = _holding(snapshot, editable(item))
+    if not kueue_settings(snapshot).gate(SELECTOR_PRECHECK_GATE):
+        # No real configuration can say this, so a new one does not undo it.
+        _edit_text(manifest, lambda data: section(data, "featureGates").setdefault(SELECTOR_PRECHECK_GATE, False))
+    return _installing(snapshot, manifest, item.source) + words + restarting(snapshot)
+
+
+def editing_configuration(snapshot: Snapshot, edit: Edit) -> Expansion:
+    """`edit` changes the configuration's plain data, which is in its own API version."""
+    origin = kueue_settings(snapshot).origin
+    words = Expansion()
+    if isinstance(origin, ConfigMap):
+        manifest, source = editable(origin), origin.source
+    elif origin is not None and origin.kind == "Configuration":
+        (manifest, words), source = _holding(snapshot, editable(origin)), origin.source
+    else:
+        in_force = plain(kueue_settings(snapshot).configuration)
+        stated = {"apiVersion": CONFIGURATION_API, "kind": "Configuration", **in_force}
+        (manifest, _), source = _holding(snapshot, stated), ASSUMED
+    before = _data(manifest)
+    _edit_text(manifest, edit)
+    installed = _installing(snapshot, manifest, source)
+    old, new = _released(before), _released(_data(manifest))
+    if old == new or source == ASSUMED:
+        installed = Expansion(tuple(Apply(a.object) if isinstance(a, Apply) else a for a in installed.actions))
+    if old == new:
+        return installed
+    if source == ASSUMED:
+        note = (
+            "The snapshot does not hold Kueue's ConfigMap, so none is handed back. Make this change in it, keeping "
+            f"what its lists hold already: {json.dumps(_difference(old, new))}"
+        )
+        words = Expansion(notes=(note,))
+    return installed + words + restarting(snapshot)
+
+
+def controller(snapshot: Snapshot) -> KubeObject | None:
+    """Kueue's Deployment."""
+    namespace = kueue_settings(snapshot).namespace
+    found = (item for _, item in sorted(snapshot.unstructured("Deployment").items()) if item.namespace == namespace)
+    return next((item for item in found if "kueue" in item.name and item.name.endswith("controller-manager")), None)
+
+
+def restarting(snapshot: Snapshot) -> Expansion:
+    deployment = controller(snapshot)
+    key = deployment.key if deployment else f"{kueue_settings(snapshot).namespace}/kueue-controller-manager"
+    command = kubectl("restart", "Deployment", key).replace("kubectl", "kubectl rollout", 1)
+    notes = [f"Kueue reads its configuration only when it starts, so restart it: {command}"]
+    if snapshot.unstructured("Kueue"):
+        notes.append("The OpenShift operator writes Kueue's ConfigMap from its Kueue object, and undoes other edits.")
+    return Expansion(notes=tuple(notes))
+
+
+def _config_maps(snapshot: Snapshot) -> list[ConfigMap]:
+    """The one in force comes first."""
+    origin = kueue_settings(snapshot).origin
+    found = (item for item in snapshot.all(ConfigMap).values() if CONFIGURATION_KEY in item.data)
+    return sorted(found, key=lambda item: (item is not origin, item.key))
+
+
+def _holding(snapshot: Snapshot, configuration: Manifest) -> tuple[Manifest, Expansion]:
+    """The cluster's ConfigMap with this configuration in it, or a new one."""
+    configuration.pop("metadata", None)
+    if existing := [item for item in _config_maps(snapshot) if item.source != ASSUMED]:
+        manifest = editable(existing[0])
+        manifest["data"][CONFIGURATION_KEY] = rewritten(manifest["data"][CONFIGURATION_KEY], configuration)
+        return manifest, Expansion()
+    metadata = {"name": "kueue-manager-config", "namespace": kueue_settings(snapshot).namespace}
+    data = {CONFIGURATION_KEY: dump_documents([configuration])}
+    note = (
+        "The name and namespace of Kueue's ConfigMap are assumed. If Helm installs Kueue, put its text in the value "
+        "managerConfig.controllerManagerConfigYaml instead, and feature gates in controllerManager.featureGates."
+    )
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}, Expansion(notes=(note,))
+
+
+def _installing(snapshot: Snapshot, manifest: Manifest, source: str) -> Expansion:
+    item = applied(manifest, source).object
+    others = [*snapshot.unstructured("Configuration").values(), *_config_maps(snapshot)]
+    forgotten = [Forget(other.kind, other.key) for other in others if other.title != item.title]
+    try:
+        kueue_settings(snapshot.changed([item], [(other.kind, other.key) for other in forgotten]))
+    except InputError as error:
+        error.file = ""
+        raise
+    handed_back = deepcopy(manifest)
+    handed_back["data"][CONFIGURATION_KEY] = rewritten(manifest["data"][CONFIGURATION_KEY], _released(_data(manifest)))
+    return Expansion((*forgotten, Apply(item, handed_back)))
+
+
+def _data(config_map: Manifest) -> dict[str, Any]:
+    data = parse_document(config_map["data"][CONFIGURATION_KEY])
+    return data if isinstance(data, dict) else {}
+
+
+def _edit_text(config_map: Manifest, edit: Callable[[dict[str, Any]], object]) -> None:
+    data = _data(config_map) or {"apiVersion": CONFIGURATION_API, "kind": "Configuration"}
+    edit(data)
+    config_map["data"][CONFIGURATION_KEY] = rewritten(config_map["data"][CONFIGURATION_KEY], data)
+
+
+def _released(configuration: dict[str, Any]) -> dict[str, Any]:
+    """Without our own gates: Kueue does not start with a gate that it does not know."""
+    gates = configuration.get("featureGates")
+    if not isinstance(gates, dict) or OWN_GATES.isdisjoint(gates):
+        return configuration
+    kept = {name: enabled for name, enabled in gates.items() if name not in OWN_GATES}
+    return {
+        key: kept if value is gates else value for key, value in configuration.items() if value is not gates or kept
+    }
+
+
+def _difference(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The merge patch from one to the other."""
+    patch: dict[str, Any] = dict.fromkeys(key for key in old if key not in new)
+    for key, value in new.items():
+        if value != old.get(key):
+            nested = isinstance(value, dict) and isinstance(old.get(key), dict)
+            patch[key] = _difference(old[key], value) if nested else value
+    return patch

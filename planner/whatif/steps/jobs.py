@@ -1,0 +1,258 @@
+"""Shorthands that submit jobs, or round the existing ones up to size classes."""
+
+from __future__ import annotations
+
+import re
+from copy import deepcopy
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from planner.errors import InputError, suggest
+from planner.kube.core import PriorityClass
+from planner.kube.decode import TYPED_KINDS
+from planner.kube.meta import Manifest
+from planner.kube.queues import KUEUE_API, ClusterQueue, LocalQueue, WorkloadPriorityClass
+from planner.kube.strict import require
+from planner.sizing.catalogue import Catalogue, default_catalogue
+from planner.sizing.workload import Shape
+from planner.sizing.workload_rounding import round_up
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.actions import Apply, Requeue
+from planner.whatif.export import cleaned
+from planner.whatif.steps.base import Context, Expansion, Step, counted, find, listed
+from planner.whatif.steps.basic import check_workload_ids
+from planner.whatif.steps.editing import applying, unused_names
+from planner.whatif.steps.manifests import section, title_of
+
+MAX_JOBS = 100_000
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+PROPOSAL = Caveat("proposal", "size classes", "Workload size classes are this planner's own, and no part of Kueue.")
+_COMPANIONS = TYPED_KINDS.keys() - {"Job", "Pod", "Workload"} | {"Service", "Secret", "PersistentVolumeClaim"}
+"""Kinds that come with a job and are applied once, however many copies of it there are."""
+_PLACEMENT = ("topology", "preferred_topology", "node_selector", "tolerations")
+
+
+class Submit(Shape, Step, frozen=True, kw_only=True):
+    KEY = "submit"
+
+    count: int = 1
+    name: str = ""
+    """The jobs are called this with -1, -2 and so on."""
+    queue: str = ""
+    """A LocalQueue, with or without its namespace, or a ClusterQueue."""
+    namespace: str = ""
+    priority: str = ""
+    """A WorkloadPriorityClass, a PriorityClass or a number."""
+    size_class: str = ""
+    catalogue: Catalogue | None = None
+    manifest: tuple[dict[str, Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        require(1 <= self.count <= MAX_JOBS, "count", f"{self.count} is out of range", f"Submit 1 to {MAX_JOBS}.")
+        named = re.fullmatch(r"([a-z0-9][-a-z0-9.]{0,55})?", self.name)
+        require(
+            named, "name", f"{self.name!r} cannot name a job", "Use up to 56 lower-case letters, digits and dashes."
+        )
+        require(self.size_class or not self.catalogue, "size_class", "it is missing", "Name one of the catalogue's.")
+        stated = list(self._stated)
+        if self.manifest:
+            extra = [*stated, *(["size_class"] if self.size_class else [])]
+            require(not extra, listed(extra), "the manifest gives the shape", "Leave this out, or the manifest.")
+            require(all(isinstance(one.get("kind"), str) for one in self.manifest), "manifest.kind", "it is missing")
+            require(self._jobs, "manifest", "it holds no job", "Use `apply` for other kinds.")
+            return
+        if self.size_class:
+            extra = [name for name in stated if name not in _PLACEMENT]
+            require(not extra, listed(extra), "the size class gives this", "Leave this out, or the size class.")
+        shape = self._shape
+        mend = "Give gpus, cpu, memory or resources, or a size_class or a manifest."
+        require(shape.requests or shape.uses_dra, "", "the jobs ask for nothing", mend)
+
+    @property
+    def _stated(self) -> dict[str, Any]:
+        """The fields of the shape that were given."""
+        values = ((name, getattr(self, name)) for name in Shape.__struct_fields__)
+        return {name: value for name, value in values if value != getattr(_NO_SHAPE, name)}
+
+    @property
+    def _shape(self) -> Shape:
+        if not self.size_class:
+            return Shape(**self._stated)
+        size = (self.catalogue or default_catalogue()).named(self.size_class)
+        levels = {"topology": "", "preferred_topology": ""} if self.topology or self.preferred_topology else {}
+        selector = {"node_selector": size.node_selector | self.node_selector}
+        fields: dict[str, Any] = msgspec.structs.asdict(size) | levels | self._stated | selector
+        return type(size)(**fields)
+
+    @property
+    def _jobs(self) -> list[Manifest]:
+        return [manifest for manifest in self.manifest if manifest["kind"] not in _COMPANIONS]
+
+    def describe(self) -> str:
+        if self.manifest:
+            what = f"{self.count} x {listed(map(title_of, self._jobs))}"
+        else:
+            what = f"{counted(self.count, 'job')} of {self.size_class or self._shape.summary()}"
+        return f"submit {what}" + (f" to {self.queue}" if self.queue else "")
+
+    def expand(self, context: Context) -> Expansion:
+        label, pod_class, created = _priority(context.snapshot, self.priority)
+        if self.manifest:
+            require(not pod_class, "priority", "a PriorityClass goes in the manifest", "Name a WorkloadPriorityClass.")
+            manifests, caveats = self._copies(context, label)
+        else:
+            manifests, caveats = self._shaped(context, label, pod_class)
+        expansion = applying(context, ((manifest, "") for manifest in (*created, *manifests)))
+        return replace(expansion, caveats=(*expansion.caveats, *caveats))
+
+    def _shaped(self, context: Context, label: str, pod_class: str) -> tuple[list[Manifest], tuple[Caveat, ...]]:
+        shape, snapshot = self._shape, context.snapshot
+        queue, caveats = local_queue(snapshot, self.queue, self.namespace)
+        prefix = self.name or self.size_class or "job"
+        template = next(unused_names(context, "ResourceClaimTemplate", queue.namespace, f"{prefix}-gpus-"))
+        *templates, job = shape.manifests(
+            prefix,
+            queue.namespace,
+            queue.name,
+            priority_class=label,
+            pod_priority_class=pod_class,
+            claim_template=template,
+            level_label=lambda level: _level_label(snapshot, level),
+        )
+        names = islice(unused_names(context, "Job", queue.namespace, f"{prefix}-"), self.count)
+        return [*templates, *(_renamed(job, name) for name in names)], (*caveats, *[PROPOSAL][: bool(self.size_class)])
+
+    def _copies(self, context: Context, label: str) -> tuple[list[Manifest], tuple[Caveat, ...]]:
+        queue, caveats = local_queue(context.snapshot, self.queue, self.namespace) if self.queue else (None, ())
+        manifests = [deepcopy(manifest) for manifest in self.manifest]
+        jobs = [manifest for manifest in manifests if manifest["kind"] not in _COMPANIONS]
+        copies = [manifest for manifest in manifests if manifest["kind"] in _COMPANIONS]
+        if namespace := queue.namespace if queue else self.namespace:
+            for manifest in manifests:
+                if manifest["kind"] not in TYPED_KINDS or TYPED_KINDS[manifest["kind"]].NAMESPACED:
+                    section(manifest, "metadata")["namespace"] = namespace
+        for index, job in enumerate(map(_as_new, jobs)):
+            metadata = job["metadata"]
+            if job["kind"] == "Workload":
+                section(job, "spec").update({"queueName": queue.name} if queue else {})
+                require(not label, "priority", "a Workload states its own", "Set it in the manifest.")
+            elif added := {
+                key: value for key, value in ((QUEUE_LABEL, queue and queue.name), (PRIORITY_LABEL, label)) if value
+            }:
+                section(metadata, "labels").update(added)
+            own = str(metadata.get("name") or metadata.pop("generateName", "job")).rstrip("-")[:56]
+            prefix = (f"{self.name}-{index + 1}" if len(jobs) > 1 else self.name) if self.name else own
+            names = unused_names(context, job["kind"], str(metadata.get("namespace") or "default"), f"{prefix}-")
+            copies += [_renamed(job, name) for name in islice(names, self.count)]
+        return copies, caveats
+
+
+_NO_SHAPE = Shape()
+
+
+def _renamed(manifest: Manifest, name: str) -> Manifest:
+    return {**manifest, "metadata": {**manifest["metadata"], "name": name}}
+
+
+def _as_new(job: Manifest) -> Manifest:
+    """Without what ties a dumped job to its first life."""
+    section(job, "metadata").pop("ownerReferences", None)
+    job = cleaned(job)
+    if job["kind"] == "Job" and not section(job, "spec").get("manualSelector"):
+        job["spec"].pop("selector", None)
+        for holder in (job, section(job, "spec", "template")):
+            labels = (holder.get("metadata") or {}).get("labels") or {}
+            for key in [key for key in labels if key.removeprefix("batch.kubernetes.io/") in _GENERATED_LABELS]:
+                del labels[key]
+    return job
+
+
+_GENERATED_LABELS = ("controller-uid", "job-name")
+
+
+def _level_label(snapshot: Snapshot, level: str) -> str:
+    from planner.topology.levels import levels
+
+    return level if "/" in level else levels(snapshot).label(level)
+
+
+def local_queue(snapshot: Snapshot, name: str, namespace: str = "") -> tuple[LocalQueue, tuple[Caveat, ...]]:
+    """The LocalQueue that `name` means: its own name, with or without the namespace, or its ClusterQueue's."""
+    queues = [queue for _, queue in sorted(snapshot.all(LocalQueue).items()) if namespace in ("", queue.namespace)]
+    named = [queue for queue in queues if name in ("", queue.name, queue.key)]
+    feeding = [queue for queue in queues if queue.spec.cluster_queue == name]
+    if len(named) == 1:
+        return named[0], ()
+    if feeding:
+        message = f"Several LocalQueues feed {name}; the jobs go to {feeding[0].key}. Name one to choose."
+        return feeding[0], (Caveat("inferred", f"ClusterQueue {name}", message),) if len(feeding) > 1 else ()
+    if named:
+        mend = f"Name one of {listed((queue.key for queue in named), 8)}."
+        raise InputError("several LocalQueues could be meant", field="queue", mend=mend)
+    where = f" in the namespace {namespace}" if namespace else ""
+    if name in snapshot.all(ClusterQueue):
+        raise InputError(f"no LocalQueue{where} feeds {name}", field="queue", mend="Apply one first.")
+    known = {*snapshot.all(LocalQueue), *snapshot.all(ClusterQueue), *(queue.name for queue in queues)}
+    raise InputError(f"there is no queue {name!r}{where}", field="queue", mend=suggest(name, known))
+
+
+def _priority(snapshot: Snapshot, priority: str) -> tuple[str, str, list[Manifest]]:
+    """The WorkloadPriorityClass or else the PriorityClass to name, and one to create where none has the number."""
+    classes = snapshot.all(WorkloadPriorityClass)
+    if not priority or priority in classes:
+        return priority, "", []
+    if priority in snapshot.all(PriorityClass):
+        return "", priority, []
+    if not re.fullmatch(r"-?[0-9]{1,10}", priority):
+        mend = suggest(priority, [*classes, *snapshot.all(PriorityClass)]) or "Give a number instead."
+        raise InputError(f"there is no priority class {priority!r}", field="priority", mend=mend)
+    if alike := sorted(name for name, one in classes.items() if one.value == int(priority)):
+        return alike[0], "", []
+    name = f"priority-{priority.replace('-', 'minus-')}"
+    created = {"apiVersion": KUEUE_API, "kind": "WorkloadPriorityClass", "metadata": {"name": name}}
+    require(name not in classes, "priority", f"{name} exists with another value", "Name a class instead.")
+    return name, "", [{**created, "value": int(priority)}]
+
+
+class RoundUp(Step, frozen=True, kw_only=True):
+    KEY = "round_up"
+
+    catalogue: Catalogue | None = None
+    cluster_queues: tuple[str, ...] = ()
+    workloads: tuple[str, ...] = ()
+
+    def describe(self) -> str:
+        where = f" of {listed(self.cluster_queues)}" if self.cluster_queues else ""
+        return f"round {listed(self.workloads) or 'the workloads'}{where} up to size classes"
+
+    def expand(self, context: Context) -> Expansion:
+        snapshot = context.snapshot
+        for name in self.cluster_queues:
+            find(snapshot, ClusterQueue, name, "cluster_queues")
+        check_workload_ids(context, self.workloads)
+        feeds = {key: queue.spec.cluster_queue for key, queue in snapshot.all(LocalQueue).items()}
+        chosen = [
+            (id, workload)
+            for id, workload in context.unfinished_workloads()
+            if (not self.workloads or id in self.workloads)
+            and (
+                not self.cluster_queues
+                or feeds.get(f"{workload.namespace}/{workload.spec.queue_name}") in self.cluster_queues
+            )
+        ]
+        rounding = round_up(snapshot, chosen, self.catalogue or default_catalogue())
+        caveats = [PROPOSAL]
+        if unheld := rounding.unheld:
+            message = f"No size class holds {listed(unheld)}, so {counted(len(unheld), 'workload')} stayed unchanged."
+            caveats.append(Caveat("warning", "size classes", message))
+        requeue = [Requeue(workloads=frozenset(rounding.changed))] if rounding.changed else []
+        note = (
+            f"Rounding pads {counted(len(rounding.changed), 'workload')} by {rounding.summary()} in all. "
+            "Their owners would have to submit them again with the new sizes."
+        )
+        return Expansion((*map(Apply, rounding.changed.values()), *requeue), (note,), tuple(caveats))

@@ -1,0 +1,87 @@
+"""Small operations on manifests that several steps share."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+
+from planner.errors import InputError
+from planner.kube.decode import to_object
+from planner.kube.meta import KubeObject, Manifest, object_key
+from planner.kube.validation import check_fields, validate
+from planner.whatif.actions import Apply
+
+
+def title_of(manifest: Manifest) -> str:
+    metadata = manifest.get("metadata")
+    metadata = metadata if isinstance(metadata, dict) else {}
+    name = str(metadata.get("name") or metadata.get("generateName") or "")
+    return f"{manifest.get('kind')} {object_key(metadata.get('namespace') or '', name)}".strip()
+
+
+def checked_object(manifest: Manifest, source: str = "") -> KubeObject | None:
+    """The object, if the API server would take it; None for a kind that no answer depends on."""
+    try:
+        item = to_object(manifest, source)
+        if item is not None:
+            check_fields(manifest)
+            validate(item)
+    except InputError as error:
+        raise error.within(file=source, object=title_of(manifest)) from None
+    return item
+
+
+def applied(manifest: Manifest, source: str = "") -> Apply:
+    """The action for a manifest that a step wrote or edited."""
+    try:
+        item = to_object(manifest, source)
+        if item is None:
+            raise InputError("the result is of no known kind", mend="Leave its kind and apiVersion as they are.")
+        validate(item)
+    except InputError as error:
+        error.file = ""  # the fault is in the step, not in the dump that the object came from
+        raise error.within(object=title_of(manifest)) from None
+    return Apply(item, manifest)
+
+
+def editable(item: KubeObject) -> Manifest:
+    """A copy of the object as it was read, in its own API version."""
+    if item.raw is None:
+        raise InputError(f"{item.title} cannot be edited in place", mend="Apply a whole manifest of it.")
+    return deepcopy(item.raw)
+
+
+def section(parent: dict[str, Any], *path: str) -> dict[str, Any]:
+    """The mapping at `path`, made if it is absent or null."""
+    for key in path:
+        if not isinstance(parent.get(key), dict):
+            parent[key] = {}
+        parent = parent[key]
+    return parent
+
+
+def set_or_remove(parent: dict[str, Any], key: str, value: Any) -> None:
+    if value:
+        parent[key] = value
+    elif parent.get(key):
+        del parent[key]
+
+
+def merge(target: dict[str, Any], patch: dict[str, Any]) -> None:
+    """A JSON merge patch (RFC 7386): null removes a field, and a list replaces the whole list."""
+    for key, value in patch.items():
+        if value is None:
+            target.pop(key, None)
+        elif isinstance(value, dict):
+            merge(section(target, key), value)
+        else:
+            target[key] = deepcopy(value)
+
+
+def leaves(patch: dict[str, Any], parent: str = "") -> list[str]:
+    """The path of each field that a patch sets."""
+    return [
+        path
+        for key, value in patch.items()
+        for path in (leaves(value, f"{parent}{key}.") if value and isinstance(value, dict) else [f"{parent}{key}"])
+    ]

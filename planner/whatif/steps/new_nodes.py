@@ -1,0 +1,208 @@
+"""The shorthand that adds nodes: like one that exists, or of a stated shape."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import count, islice
+
+from msgspec.structs import replace
+
+from planner.kube.core import Node, NodeSpec, NodeStatus
+from planner.kube.dra import ResourceSlice
+from planner.kube.meta import Condition, KubeObject, ObjectMeta
+from planner.kube.pods import Pod, PodStatus
+from planner.kube.quantity import NANO, Quantity
+from planner.kube.queues import ResourceFlavor
+from planner.kube.selectors import HOSTNAME, has_labels
+from planner.kube.strict import require
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.actions import Apply
+from planner.whatif.steps.base import Context, Expansion, Step, counted, find, listed
+from planner.whatif.steps.editing import unused_names
+from planner.whatif.steps.node_choice import in_domain
+from planner.whatif.steps.nodes import check_labels, parse_taint
+
+MAX_NODES = 20_000
+DEFAULT_POD_SLOTS = 110
+_PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler")
+
+
+class AddNodes(Step, frozen=True, kw_only=True):
+    KEY = "add_nodes"
+
+    count: int = 1
+    like: str = ""
+    """The node to copy, in good health, with its DaemonSet pods and ResourceSlices."""
+    name: str = "new-node"
+    rack: str = ""
+    """One rack for all of them, old or new. Without it they fill new racks."""
+    block: str = ""
+    nodes_per_rack: int | None = None
+    gpus: int = 0
+    gpu_model: str = ""
+    cpu: Quantity | None = None
+    memory: Quantity | None = None
+    resources: dict[str, Quantity] = {}
+    flavor: str = ""
+    """A ResourceFlavor whose node labels they get."""
+    labels: dict[str, str] = {}
+    taints: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(1 <= self.count <= MAX_NODES, "count", f"{self.count} is out of range", f"Add 1 to {MAX_NODES}.")
+        named = re.fullmatch(r"[a-z0-9][-a-z0-9.]{0,50}", self.name)
+        require(named, "name", f"{self.name!r} cannot name a node", "Use lower-case letters, digits and dashes.")
+        if self.like:
+            require(
+                not (self.gpus or self.gpu_model), "gpus", "a copy has its model's GPUs", "Leave out `like` or this."
+            )
+        else:
+            require(self.cpu and self.memory, "", "the nodes have no shape", "Give `like`, or cpu and memory.")
+        for name, quantity in {"gpus": Quantity(self.gpus), **self._stated}.items():
+            require(quantity.nanos >= 0, name, "it is negative", "Write 0 or more.")
+        if self.nodes_per_rack is not None:
+            require(self.nodes_per_rack > 0, "nodes_per_rack", "a rack holds no node", "Write 1 or more.")
+            require(not self.rack, "nodes_per_rack", "it makes new racks", "Leave it out beside `rack`.")
+        check_labels(self.labels)
+        for text in self.taints:
+            parse_taint(text, "taints")
+
+    @property
+    def _stated(self) -> dict[str, Quantity]:
+        sizes = {name: value for name, value in (("cpu", self.cpu), ("memory", self.memory)) if value is not None}
+        return sizes | self.resources
+
+    def describe(self) -> str:
+        shape = f"like {self.like}" if self.like else f"of {self.gpus} {self.gpu_model or 'GPUs'} and {self.cpu} cpu"
+        places = [f" in {level} {name}" for level, name in (("rack", self.rack), ("block", self.block)) if name]
+        return f"add {counted(self.count, 'node')} {shape}{''.join(places)}"
+
+    def expand(self, context: Context) -> Expansion:
+        snapshot = context.snapshot
+        model = _in_good_health(find(snapshot, Node, self.like, "like")) if self.like else self._shaped()
+        flavor = find(snapshot, ResourceFlavor, self.flavor, "flavor").spec.node_labels if self.flavor else {}
+        spec = NodeSpec(taints=(*model.spec.taints, *(parse_taint(text, "taints") for text in self.taints)))
+        status = NodeStatus(model.status.capacity | self._stated, model.allocatable | self._stated, _READY)
+        slices, pods = (_slices_of(snapshot, model), _daemons_of(snapshot, model)) if self.like else ([], [])
+        own_names = {model.name, model.metadata.labels.get(HOSTNAME)} - {""}
+        names = list(islice(unused_names(context, "Node", "", f"{self.name}-"), self.count))
+        places, where = self._places(snapshot, model, names)
+        objects: list[KubeObject] = []
+        for name, place in zip(names, places, strict=True):
+            labels = {key: name if value in own_names else value for key, value in model.metadata.labels.items()}
+            metadata = ObjectMeta(name=name, labels=labels | place | flavor | self.labels | {HOSTNAME: name})
+            objects.append(Node(metadata=metadata, spec=spec, status=status))
+            objects += [_slice_for(item, name, model.name) for item in slices]
+            objects += [_daemon_for(pod, name) for pod in pods]
+        note = f"Provision the nodes: {self.describe()}{where}. They are called {listed(names)} here, and add no quota."
+        return Expansion(tuple(map(Apply, objects)), (note,), tuple(self._caveats(snapshot, objects[0], where)))
+
+    def _shaped(self) -> Node:
+        labels = {"kubernetes.io/os": "linux"}
+        capacity = {"pods": Quantity(DEFAULT_POD_SLOTS * NANO)}
+        if self.gpus:
+            capacity["nvidia.com/gpu"] = Quantity(self.gpus * NANO)
+            labels |= {"nvidia.com/gpu.present": "true", "nvidia.com/gpu.count": str(self.gpus)}
+        if self.gpu_model:
+            labels["nvidia.com/gpu.product"] = self.gpu_model.replace(" ", "-")
+        return Node(metadata=ObjectMeta(labels=labels), status=NodeStatus(capacity, capacity))
+
+    def _places(self, snapshot: Snapshot, model: Node, names: list[str]) -> tuple[list[dict[str, str]], str]:
+        """Each node's topology labels, and the words for whatever was not stated."""
+        from planner.topology.levels import ZONE, levels, short_name
+
+        found = levels(snapshot)
+        nodes = [node for _, node in sorted(snapshot.all(Node).items())]
+        in_block = in_domain(snapshot, nodes, "block", self.block) if self.block else []
+        in_rack = in_domain(snapshot, in_block if self.block else nodes, "rack", self.rack) if self.rack else []
+        near = [*in_rack, *in_block, *([model] if self.like else [])]
+        neighbour = near[0] if near else max(nodes, key=lambda node: len(found.path(node)), default=model)
+        shared = dict(found.path(neighbour))
+        if ZONE in neighbour.metadata.labels:
+            shared[ZONE] = neighbour.metadata.labels[ZONE]
+        hosts = [label for label in shared if short_name(label) == "host"]
+        rack = found.label("rack") if found.rack(neighbour) or self.rack or self.nodes_per_rack else ""
+        if not near:  # nothing says that they share a switch with any node that exists
+            inner = (label for label in shared if not label.startswith("topology.kubernetes.io/"))
+            shared |= {label: next(_new_values(nodes, label, short_name(label))) for label in inner}
+        if self.block:
+            label = found.label("block")
+            shared[label] = in_block[0].metadata.labels.get(label, self.block) if in_block else self.block
+        racks, where = [""] * len(names), ""
+        if self.rack:
+            racks = [in_rack[0].metadata.labels.get(rack, self.rack) if in_rack else self.rack] * len(names)
+        elif rack and rack not in self.labels:
+            mates = sum(found.rack(node) == found.rack(neighbour) for node in nodes) if found.rack(neighbour) else 1
+            size = self.nodes_per_rack or mates
+            values = list(islice(_new_values(nodes, rack, "rack"), -(-len(names) // size)))
+            racks = [values[index // size] for index in range(len(names))]
+            where = f", in {counted(len(values), 'new rack')} of up to {counted(size, 'node')}"
+        return [
+            shared | dict.fromkeys(hosts, name) | ({rack: value} if value else {})
+            for name, value in zip(names, racks, strict=True)
+        ], where
+
+    def _caveats(self, snapshot: Snapshot, node: KubeObject, where: str) -> Iterator[Caveat]:
+        flavors = snapshot.all(ResourceFlavor).values()
+        if flavors and not any(has_labels(node.metadata.labels, one.spec.node_labels) for one in flavors):
+            yield Caveat("warning", self.name, "No ResourceFlavor selects the new nodes, so no queue can use them.")
+        if where and not self.nodes_per_rack:
+            message = f"The new nodes are taken to stand{where[1:]}. Set rack or nodes_per_rack to say otherwise."
+            yield Caveat("inferred", self.name, message)
+        if not (self.like and snapshot.lists("Pod")):
+            message = "The new nodes run no DaemonSet pods, so they have more room than real ones would."
+            yield Caveat("missing", self.name, message)
+
+
+_READY = (Condition("Ready", "True"),)
+
+
+def _new_values(nodes: list[Node], label: str, word: str) -> Iterator[str]:
+    taken = {node.metadata.labels.get(label) for node in nodes}
+    return (value for number in count(1) if (value := f"new-{word}-{number}") not in taken)
+
+
+def _in_good_health(node: Node) -> Node:
+    """Without its passing taints, and with its unhealthy devices back."""
+    devices = {name: quantity for name, quantity in node.status.capacity.items() if "/" in name}
+    taints = tuple(taint for taint in node.spec.taints if not taint.key.startswith(_PASSING_TAINTS))
+    return replace(
+        node, spec=NodeSpec(taints=taints), status=NodeStatus(node.status.capacity, node.allocatable | devices)
+    )
+
+
+def _slices_of(snapshot: Snapshot, node: Node) -> list[ResourceSlice]:
+    slices = [item for _, item in sorted(snapshot.all(ResourceSlice).items()) if item.spec.node_name == node.name]
+    healthy = []
+    for item in slices:
+        devices = tuple(replace(device, taints=()) if device.taints else device for device in item.spec.devices)
+        healthy.append(replace(item, spec=replace(item.spec, devices=devices)))
+    return healthy
+
+
+def _slice_for(item: ResourceSlice, node: str, model: str) -> ResourceSlice:
+    pool = item.spec.pool
+    pool = replace(pool, name=node if pool.name == model else f"{node}-{pool.name}")
+    metadata = ObjectMeta(name=f"{node}-{item.name.removeprefix(f'{model}-')}")
+    return ResourceSlice(metadata=metadata, spec=replace(item.spec, node_name=node, pool=pool))
+
+
+def _daemons_of(snapshot: Snapshot, node: Node) -> list[Pod]:
+    """One pod of each DaemonSet, and the static pods."""
+    here = sorted((pod for pod in snapshot.all(Pod).values() if pod.spec.node_name == node.name), key=lambda p: p.key)
+    daemons = {}
+    for pod in here:
+        if (owner := pod.owner) and owner.kind in ("DaemonSet", "Node") and not pod.terminated:
+            daemons[pod.namespace, owner.name if owner.kind == "DaemonSet" else pod.name] = pod
+    return list(daemons.values())
+
+
+def _daemon_for(pod: Pod, node: str) -> Pod:
+    owners = tuple(
+        replace(owner, name=node, uid="") if owner.kind == "Node" else owner for owner in pod.metadata.owner_references
+    )
+    metadata = ObjectMeta(f"{pod.name}-{node}", pod.namespace, labels=pod.metadata.labels, owner_references=owners)
+    spec = replace(pod.spec, node_name=node, affinity=None, resource_claims=())
+    return Pod(metadata=metadata, spec=spec, status=PodStatus(phase="Running"))

@@ -1,0 +1,265 @@
+"""Shorthands that change, empty or remove nodes. None has a manifest to apply, so each says what to do in words."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from planner.errors import InputError, suggest
+from planner.kube.core import Node
+from planner.kube.dra import ResourceSlice
+from planner.kube.meta import Condition
+from planner.kube.strict import require
+from planner.kube.taints import Taint
+from planner.snapshot.caveats import Caveat
+from planner.whatif.actions import Action, Apply, EvictPods
+from planner.whatif.export import Forget
+from planner.whatif.steps.base import Context, Expansion, counted, listed
+from planner.whatif.steps.node_choice import NodeStep
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+UNREACHABLE = tuple(Taint("node.kubernetes.io/unreachable", effect) for effect in ("NoSchedule", "NoExecute"))
+_KEY = r"[A-Za-z0-9][-\w./]*"
+_TAINT = re.compile(rf"({_KEY})(?:=([-\w.]*))?:(NoSchedule|PreferNoSchedule|NoExecute)")
+
+
+def parse_taint(text: str, field: str) -> Taint:
+    if match := _TAINT.fullmatch(text):
+        return Taint(match[1], match[3], match[2] or "")
+    mend = "Write key=value:Effect or key:Effect, with NoSchedule, PreferNoSchedule or NoExecute."
+    raise InputError(f"{text!r} is not a taint", field=field, mend=mend)
+
+
+def check_labels(labels: dict[str, str], removed: Iterable[str] = ()) -> None:
+    for key in (*labels, *removed):
+        require(re.fullmatch(_KEY, key), "labels", f"{key!r} is not a label's key", "Use letters, digits and - _ . /")
+    for key, value in labels.items():
+        valid = re.fullmatch(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", value)
+        require(valid, f"labels.{key}", f"{value!r} is not a label's value", "Use up to 63 letters, digits and - _ .")
+
+
+def _names(nodes: list[Node]) -> frozenset[str]:
+    return frozenset(node.name for node in nodes)
+
+
+def _command(verb: str, nodes: list[Node], *arguments: str) -> str:
+    return "Run: " + shlex.join(["kubectl", verb, *(f"node/{node.name}" for node in nodes), *arguments])
+
+
+def _tainted(node: Node, added: Iterable[Taint] = (), removed: Iterable[str] = ()) -> Node:
+    new = {(taint.key, taint.effect): taint for taint in added}
+    kept = [taint for taint in node.spec.taints if taint.key not in removed and (taint.key, taint.effect) not in new]
+    return replace(node, spec=replace(node.spec, taints=(*kept, *new.values())))
+
+
+def _cordoned(node: Node, cordoned: bool = True) -> Apply:
+    node = _tainted(node, added=[CORDON]) if cordoned else _tainted(node, removed=[CORDON.key])
+    return Apply(replace(node, spec=replace(node.spec, unschedulable=cordoned)))
+
+
+class Cordon(NodeStep, frozen=True, kw_only=True):
+    KEY = "cordon"
+
+    def describe(self) -> str:
+        return f"cordon {self.choice}"
+
+    def expand(self, context: Context) -> Expansion:
+        nodes = self.chosen(context.snapshot)
+        return Expansion(tuple(map(_cordoned, nodes)), (_command("cordon", nodes),))
+
+
+class Uncordon(NodeStep, frozen=True, kw_only=True):
+    KEY = "uncordon"
+
+    def describe(self) -> str:
+        return f"uncordon {self.choice}"
+
+    def expand(self, context: Context) -> Expansion:
+        nodes = self.chosen(context.snapshot)
+        return Expansion(tuple(_cordoned(node, False) for node in nodes), (_command("uncordon", nodes),))
+
+
+class Drain(NodeStep, frozen=True, kw_only=True):
+    KEY = "drain"
+
+    def describe(self) -> str:
+        return f"drain {self.choice}"
+
+    def expand(self, context: Context) -> Expansion:
+        nodes = self.chosen(context.snapshot)
+        message = "A drain evicts every pod at once here; PodDisruptionBudgets may hold up a real one."
+        return Expansion(
+            (*map(_cordoned, nodes), EvictPods(_names(nodes))),
+            (_command("drain", nodes, "--ignore-daemonsets"),),
+            (Caveat("not_modelled", "PodDisruptionBudget", message),),
+        )
+
+
+class Fail(NodeStep, frozen=True, kw_only=True):
+    KEY = "fail"
+
+    def describe(self) -> str:
+        return f"fail {self.choice}"
+
+    def expand(self, context: Context) -> Expansion:
+        nodes = self.chosen(context.snapshot)
+        lost = (Condition("Ready", "Unknown", "NodeStatusUnknown"),)
+        failed = (replace(_tainted(node, UNREACHABLE), status=replace(node.status, conditions=lost)) for node in nodes)
+        note = f"The failure of {listed(node.name for node in nodes)} is supposed, and nothing is applied for it."
+        return Expansion((*map(Apply, failed), EvictPods(_names(nodes))), (note,))
+
+
+class RemoveNodes(NodeStep, frozen=True, kw_only=True):
+    KEY = "remove_nodes"
+
+    def describe(self) -> str:
+        return f"remove {self.choice}"
+
+    def expand(self, context: Context) -> Expansion:
+        nodes = self.chosen(context.snapshot)
+        names = _names(nodes)
+        slices = [key for key, item in context.snapshot.all(ResourceSlice).items() if item.spec.node_name in names]
+        actions: list[Action] = [*map(_cordoned, nodes), EvictPods(names)]
+        actions += [Forget("ResourceSlice", key) for key in sorted(slices)]
+        actions += [Forget("Node", node.name) for node in nodes]
+        note = f"Drain and retire {counted(len(nodes), 'node')}: {', '.join(sorted(names))}."
+        return Expansion(tuple(actions), (note,))
+
+
+class LabelNodes(NodeStep, frozen=True, kw_only=True):
+    KEY = "label_nodes"
+
+    labels: dict[str, str] = {}
+    remove: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.labels or self.remove, "labels", "there is no label", "Give labels, or keys to remove.")
+        check_labels(self.labels, self.remove)
+
+    @property
+    def _changes(self) -> list[str]:
+        return [*(f"{key}={value}" for key, value in self.labels.items()), *(f"{key}-" for key in self.remove)]
+
+    def describe(self) -> str:
+        return f"label {self.choice} with {listed(self._changes)}"
+
+    def expand(self, context: Context) -> Expansion:
+        nodes = self.chosen(context.snapshot)
+        _require_present(self.remove, {key for node in nodes for key in node.metadata.labels}, "label")
+        actions = []
+        for node in nodes:
+            labels = {key: value for key, value in node.metadata.labels.items() if key not in self.remove} | self.labels
+            actions.append(Apply(replace(node, metadata=replace(node.metadata, labels=labels))))
+        return Expansion(tuple(actions), (_command("label", nodes, "--overwrite", *self._changes),))
+
+
+class TaintNodes(NodeStep, frozen=True, kw_only=True):
+    KEY = "taint_nodes"
+
+    taints: tuple[str, ...] = ()
+    """As kubectl writes them: `key=value:NoSchedule`."""
+    remove: tuple[str, ...] = ()
+    """Keys."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.taints or self.remove, "taints", "there is no taint", "Give taints, or keys to remove.")
+        for text in self.taints:
+            parse_taint(text, "taints")
+
+    @property
+    def _changes(self) -> list[str]:
+        return [*self.taints, *(f"{key}-" for key in self.remove)]
+
+    def describe(self) -> str:
+        return f"taint {self.choice} with {listed(self._changes)}"
+
+    def expand(self, context: Context) -> Expansion:
+        nodes = self.chosen(context.snapshot)
+        _require_present(self.remove, {taint.key for node in nodes for taint in node.spec.taints}, "taint")
+        added = [parse_taint(text, "taints") for text in self.taints]
+        message = "{} would also evict the pods that do not tolerate it. Here they stay: add a `drain` step for that."
+        evicting = [taint for taint in added if taint.effect == "NoExecute"]
+        return Expansion(
+            tuple(Apply(_tainted(node, added, self.remove)) for node in nodes),
+            (
+                "Run: "
+                + shlex.join(["kubectl", "taint", "nodes", *sorted(_names(nodes)), "--overwrite", *self._changes]),
+            ),
+            tuple(Caveat("not_modelled", str(taint), message.format(taint)) for taint in evicting),
+        )
+
+
+def _require_present(keys: tuple[str, ...], known: set[str], what: str) -> None:
+    for key in keys:
+        require(key in known, "remove", f"no chosen node has the {what} {key!r}", suggest(key, known))
+
+
+class Repartition(NodeStep, frozen=True, kw_only=True):
+    KEY = "repartition"
+
+    config: str = ""
+    """The name of a mig-parted config, or `dynamic` for dynamic MIG under DRA."""
+    profiles: dict[str, int] = {}
+    """Instances of each profile on every GPU."""
+    gpus: dict[str, dict[str, int]] = {}
+    """Instances of each profile by GPU index; none turns MIG off. A GPU that is not listed stays as it is."""
+    strategy: str = ""
+    """The device plugin's MIG strategy: `single` or `mixed`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ways = sum(map(bool, (self.config, self.profiles, self.gpus)))
+        require(ways == 1, "", "the layout needs one source", "Give exactly one of config, profiles and gpus.")
+        known = self.strategy in ("", "single", "mixed")
+        require(known, "strategy", f"{self.strategy!r} is not a MIG strategy", "Write single or mixed.")
+        for index in self.gpus:
+            require(index.isdecimal(), "gpus", f"{index!r} is not a GPU's index", "Number them from 0.")
+
+    def describe(self) -> str:
+        each = " + ".join(f"{count} x {name}" for name, count in self.profiles.items())
+        layout = self.config or (f"{each} per GPU" if each else f"new layouts on GPU {listed(self.gpus, 8)}")
+        return f"repartition {self.choice} to {layout}"
+
+    def expand(self, context: Context) -> Expansion:
+        from planner.topology.migparted import write_configs
+        from planner.topology.repartition import repartition
+
+        snapshot = context.snapshot
+        nodes = self.chosen(snapshot)
+        layout: Any = self.config or self.profiles or {int(index): on or None for index, on in self.gpus.items()}
+        strategy: Any = self.strategy or None
+        result = repartition(snapshot, [node.name for node in nodes], layout, strategy=strategy)
+        changed = [node for node in nodes if result.changed.get(node.name)]
+        actions: list[Action] = [EvictPods(_names(changed), only_gpu_pods=True)] if changed else []
+        actions += [*(Forget(kind, key) for kind, key in result.remove), *map(Apply, result.put)]
+        if not changed:
+            return Expansion(
+                tuple(actions), (f"Nothing to repartition: {self.choice} has that layout.",), tuple(result.caveats)
+            )
+        # The MIG manager stops every GPU client of a node, not only those on the GPUs that change.
+        displaced = sorted({workload or f"pod {pod}" for pod, workload, _ in context.gpu_pods_on(_names(changed))})
+        where = listed(node.name for node in changed)
+        moved = f"Repartitioning {where} displaces {', '.join(displaced) or 'no work that the snapshot shows'}."
+        notes = [moved]
+        if self.config == "dynamic":
+            notes.append(f"Turn on dynamic MIG in the DRA driver on {where}.")
+        elif self.config:
+            notes.append(_command("label", changed, "--overwrite", f"nvidia.com/mig.config={self.config}"))
+        else:
+            groups: dict[str, list[Node]] = {}
+            for node in changed:
+                groups.setdefault(repr(result.layouts[node.name]), []).append(node)
+            for number, group in enumerate(groups.values(), 1):
+                name = f"planned-{number}"
+                notes.append(
+                    f"Add to mig-parted's configs:\n{write_configs({name: list(result.layouts[group[0].name])})}"
+                )
+                notes.append(_command("label", group, "--overwrite", f"nvidia.com/mig.config={name}"))
+        warnings = (Caveat("warning", where, moved),) if displaced else ()
+        return Expansion(tuple(actions), tuple(notes), (*result.caveats, *warnings))

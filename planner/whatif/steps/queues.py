@@ -1,0 +1,184 @@
+"""Shorthands that edit quota, or any other field of an object that was kept whole."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+from typing import Any
+
+from planner.errors import InputError, suggest
+from planner.kube.meta import Manifest
+from planner.kube.quantity import Quantity, to_quantity
+from planner.kube.queues import KUEUE_API, ClusterQueue, Cohort, ResourceFlavor
+from planner.kube.strict import require
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.steps.base import Context, Expansion, Step, find, listed
+from planner.whatif.steps.basic import Reference
+from planner.whatif.steps.editing import patching
+from planner.whatif.steps.manifests import applied, editable, leaves, section
+
+UNLIMITED = "unlimited"
+Group = dict[str, Any]
+
+
+class SetQuota(Step, frozen=True, kw_only=True):
+    KEY = "set_quota"
+
+    cluster_queue: str = ""
+    cohort: str = ""
+    resource: str
+    flavor: str = ""
+    """May be left out where only one flavor could be meant."""
+    nominal: Quantity | None = None
+    borrowing_limit: Any = None
+    """A quantity, or `unlimited` to lift the limit."""
+    lending_limit: Any = None
+
+    def __post_init__(self) -> None:
+        require(bool(self.cluster_queue) != bool(self.cohort), "", "name either a cluster_queue or a cohort")
+        require(self._values(), "", "there is nothing to set", "Give nominal, borrowing_limit or lending_limit.")
+
+    def _values(self) -> dict[str, str]:
+        """By Kueue's field name."""
+        values = {}
+        for name, field, value in (
+            ("nominalQuota", "nominal", self.nominal),
+            ("borrowingLimit", "borrowing_limit", self.borrowing_limit),
+            ("lendingLimit", "lending_limit", self.lending_limit),
+        ):
+            if value is not None:
+                values[name] = UNLIMITED if value == UNLIMITED else _quota_text(value, field)
+        return values
+
+    def describe(self) -> str:
+        owner = self.cluster_queue or f"cohort {self.cohort}"
+        values = ", ".join(f"{name} {value}" for name, value in self._values().items())
+        return f"set {owner}'s {self.resource}{f' on {self.flavor}' if self.flavor else ''} to {values}"
+
+    def expand(self, context: Context) -> Expansion:
+        manifest, source = self._owner(context.snapshot)
+        spec = section(manifest, "spec")
+        groups: list[Group] = spec.get("resourceGroups") or []
+        spec["resourceGroups"] = groups
+        before = _quotas(groups)
+        flavor = self.flavor or self._only_flavor(groups)
+        caveats = () if (flavor, self.resource) in before else self._add(context.snapshot, groups, flavor)
+        after = _quotas(groups)
+        quota = after[flavor, self.resource]
+        for name, value in self._values().items():
+            if value == UNLIMITED:
+                quota.pop(name, None)
+            elif quota.get(name) is None or to_quantity(quota[name]) != to_quantity(value):
+                quota[name] = value
+        action = applied(manifest, source)
+        zeros = [f"{name} on {on}" for on, name in after if (on, name) not in before and after[on, name] is not quota]
+        if zeros:
+            message = (
+                f"{action.object.title} gets a nominal quota of 0 for {listed(zeros)}, "
+                "as each flavor of a resource group must list each of its resources."
+            )
+            caveats += (Caveat("inferred", action.object.title, message),)
+        return Expansion((action,), caveats=caveats)
+
+    def _owner(self, snapshot: Snapshot) -> tuple[Manifest, str]:
+        if self.cluster_queue:
+            if self.cluster_queue in _cohorts(snapshot) and self.cluster_queue not in snapshot.all(ClusterQueue):
+                raise InputError(
+                    f"{self.cluster_queue!r} is a cohort", field="cluster_queue", mend="Name it as `cohort`."
+                )
+            queue = find(snapshot, ClusterQueue, self.cluster_queue, "cluster_queue")
+            return editable(queue), queue.source
+        if cohort := snapshot.all(Cohort).get(self.cohort):
+            return editable(cohort), cohort.source
+        known = _cohorts(snapshot)
+        require(self.cohort in known, "cohort", f"there is no cohort {self.cohort!r}", suggest(self.cohort, known))
+        # A cohort exists as soon as a queue names it, but needs an object to hold quota.
+        versions = {queue.raw["apiVersion"] for queue in snapshot.all(ClusterQueue).values() if queue.raw}
+        return {"apiVersion": max(versions, default=KUEUE_API), "kind": "Cohort", "metadata": {"name": self.cohort}}, ""
+
+    def _only_flavor(self, groups: list[Group]) -> str:
+        covering = [group for group in groups if self.resource in group["coveredResources"]]
+        flavors = [flavor["name"] for group in covering or groups for flavor in group["flavors"]]
+        if len(flavors) == 1:
+            return str(flavors[0])
+        if covering:
+            raise InputError(
+                f"several flavors have {self.resource}", field="flavor", mend=f"Name one of {listed(flavors)}."
+            )
+        covered = [name for group in groups for name in group["coveredResources"]]
+        mend = f"{suggest(self.resource, covered)} To add it, name its flavor.".strip()
+        raise InputError(f"it has no quota of {self.resource}", field="resource", mend=mend)
+
+    def _add(self, snapshot: Snapshot, groups: list[Group], flavor: str) -> tuple[Caveat, ...]:
+        """Make room for the quota, with zeros wherever a resource group needs them to stay rectangular."""
+        problem = f"it has no quota of {self.resource} on {flavor} yet"
+        require(self.nominal is not None, "nominal", problem, "Give the nominal quota too.")
+        covered = [name for group in groups for name in group["coveredResources"]]
+        of_resource = next((group for group in groups if self.resource in group["coveredResources"]), None)
+        of_flavor = next((group for group in groups if any(one["name"] == flavor for one in group["flavors"])), None)
+        problem = f"{self.resource} and {flavor} belong to different resource groups"
+        require(
+            not (of_resource and of_flavor), "flavor", problem, "Name a flavor of the resource's group, or a new one."
+        )
+        if not of_flavor and snapshot.lists("ResourceFlavor"):
+            find(snapshot, ResourceFlavor, flavor, "flavor")
+        if (group := of_resource or of_flavor) is None:
+            groups.append(group := {"coveredResources": [], "flavors": []})
+        if not of_resource:
+            group["coveredResources"].append(self.resource)
+            for other in group["flavors"]:
+                other["resources"].append({"name": self.resource, "nominalQuota": "0"})
+        if not of_flavor:
+            zeros = [{"name": name, "nominalQuota": "0"} for name in group["coveredResources"]]
+            group["flavors"].append({"name": flavor, "resources": zeros})
+        if not of_resource and (alike := get_close_matches(self.resource, covered, n=1, cutoff=0.9)):
+            message = f"{self.resource} was added as a new resource, beside the similar {alike[0]}. Check its spelling."
+            return (Caveat("warning", self.cluster_queue or self.cohort, message),)
+        return ()
+
+
+def _quota_text(value: object, field: str) -> str:
+    try:
+        quantity = to_quantity(value)
+    except InputError as error:
+        raise InputError(error.problem, field=field, mend=f"Write a quantity such as 8, or `{UNLIMITED}`.") from None
+    require(quantity.nanos >= 0, field, f"{quantity} is negative", "Write 0 or more.")
+    return str(quantity)
+
+
+def _quotas(groups: list[Group]) -> dict[tuple[str, str], dict[str, Any]]:
+    flavors = [flavor for group in groups for flavor in group["flavors"]]
+    return {(flavor["name"], quota["name"]): quota for flavor in flavors for quota in flavor["resources"]}
+
+
+def _cohorts(snapshot: Snapshot) -> set[str]:
+    named = {queue.spec.cohort_name for queue in snapshot.all(ClusterQueue).values()}
+    return (named | {cohort.spec.parent_name for cohort in snapshot.all(Cohort).values()} | {*snapshot.all(Cohort)}) - {
+        ""
+    }
+
+
+class Patch(Step, frozen=True, kw_only=True):
+    KEY = "patch"
+
+    kind: str
+    name: str
+    namespace: str = ""
+    merge: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        require(self.merge, "merge", "there is nothing to set", "Give the fields, such as {spec: {stopPolicy: Hold}}.")
+
+    @property
+    def reference(self) -> Reference:
+        return Reference(kind=self.kind, name=self.name, namespace=self.namespace)
+
+    def describe(self) -> str:
+        return f"set {listed(leaves(self.merge))} of {self.reference}"
+
+    def expand(self, context: Context) -> Expansion:
+        item = context.snapshot.of_kind(self.kind).get(self.reference.existing_key(context))
+        if item is None or item.raw is None:
+            mend = "Use label_nodes, taint_nodes or cordon." if self.kind == "Node" else "Apply a whole manifest of it."
+            raise InputError(f"a {self.kind} is not kept whole, so it cannot be patched", field="kind", mend=mend)
+        return patching(context, item, self.merge)
