@@ -35,9 +35,9 @@ def not_bool(value: Any, position: int) -> Fault:
 
 
 def truth(value: Any, position: int) -> bool:
-    if not isinstance(value, bool):
-        raise not_bool(value, position)
-    return value
+    if isinstance(value, bool):
+        return value
+    raise not_bool(value, position)
 
 
 def decide(frame: Frame, operands: Iterable[tuple[Code, int]], decisive: bool) -> bool:
