@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -51,3 +52,17 @@ def run_planner(capsys):
         return Result(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium under Playwright. If PLANNER_TEST_BROWSER names one, tests fail rather than skip without it."""
+    if not (program := os.environ.get("PLANNER_TEST_BROWSER")):
+        pytest.importorskip("playwright", reason="needs Playwright, from the `dev` extra")
+        program = shutil.which("chromium") or pytest.skip("needs `chromium` on the PATH, or PLANNER_TEST_BROWSER")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=program)
+        yield launched
+        launched.close()

@@ -82,7 +82,12 @@ CONFIG = {
     "modeBarButtonsToRemove": ["sendDataToCloud", "sendChartToCloud", "editInChartStudio", "lasso2d", "select2d"],
 }
 
-_AXIS = {"gridcolor": GRID, "zerolinecolor": NEUTRAL, "automargin": True, "title": {"standoff": 10}}
+_AXIS = {
+    "gridcolor": GRID,
+    "zerolinecolor": NEUTRAL,
+    "automargin": True,
+    "title": {"standoff": 10, "font": {"size": 13}},
+}
 TEMPLATE = go.layout.Template(
     layout={
         "font": {"family": FONT, "size": 13, "color": INK},
@@ -98,8 +103,16 @@ TEMPLATE = go.layout.Template(
         "colorscale": {"sequential": SEQUENTIAL, "diverging": DIVERGING},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
-        "margin": {"l": 16, "r": 24, "t": 84, "b": 48, "pad": 4},
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
+        "margin": {"l": 16, "r": 24, "t": 52, "b": 48, "pad": 4},
+        # Below the plot, where a legend of several lines cannot run into the title.
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 0,
+            "yref": "container",
+            "yanchor": "bottom",
+            "traceorder": "normal",
+        },
         "hoverlabel": {"namelength": -1, "align": "left"},
         "bargap": 0.3,
         "xaxis": _AXIS,
@@ -133,7 +146,7 @@ def empty(title: str, message: str = "Nothing to show.") -> go.Figure:
 
 
 def height_for(bars: int, per_bar: int = 28) -> int:
-    return 150 + per_bar * max(bars, 2)
+    return 170 + per_bar * max(bars, 2)
 
 
 def color(name: str, position: int = 0) -> str:
