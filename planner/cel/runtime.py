@@ -34,7 +34,7 @@ def not_bool(value: Any, position: int) -> Fault:
     return Fault(f"no such overload: expected bool but found {kind_of(value)}", "Compare it with something.", position)
 
 
-def truth(value: Any, position: int) -> bool:
+def truth(value: object, position: int) -> bool:
     if isinstance(value, bool):
         return value
     raise not_bool(value, position)
@@ -45,7 +45,7 @@ def decide(frame: Frame, operands: Iterable[tuple[Code, int]], decisive: bool) -
     failure = None
     for code, position in operands:
         try:
-            value = code(frame)
+            value: object = code(frame)
         except Fault as fault:
             failure = failure or fault
             continue
