@@ -90,13 +90,14 @@ class Catalog:
         key = words(product)
         if not key or (key in self._by_words and not (memory_mib and len(key) == 1)):
             return self._by_words.get(key)
-        chip = [model for known, model in self._by_words.items() if known[:1] == key[:1]]
+        telling = 3 if key[0] == "rtx" else 1
+        chip = [model for known, model in self._by_words.items() if known[:telling] == key[:telling]]
         stated = next((int(word[:-2]) for word in key if re.fullmatch(r"\d{1,4}gb", word)), None)
-        if gigabytes := stated or (memory_mib and Fraction(memory_mib, 1024)):
+        if gigabytes := Fraction(stated * 1024 if stated else memory_mib or 0, 1024):
             near = [model for model in chip if abs(model.memory_gb - gigabytes) * 16 <= model.memory_gb]
             nearest = min(near, key=lambda model: abs(model.memory_gb - gigabytes), default=None)
             return self._by_words.get(key, nearest) if nearest is None or len(set(chip)) == 1 else nearest
-        return chip[0] if len(key) == 1 and key != ("rtx",) and len(set(chip)) == 1 else None
+        return chip[0] if len(key) == 1 and len(set(chip)) == 1 else None
 
     def model(self, product: str) -> GpuModel:
         if found := self.find(product):

@@ -44,8 +44,7 @@ class GpuLabels(NamedTuple):
     product: str
     present: bool
     memory_mib: int | None
-    count: int | None
-    """Physical GPUs."""
+    physical: int | None
     single_profile: str
     """The profile that one `nvidia.com/gpu` stands for, or `INVALID`."""
     instances: int | None
@@ -82,7 +81,7 @@ def read_labels(labels: Mapping[str, str]) -> GpuLabels:
         product=product,
         present=bool(product) or _first(labels, _PRESENT) not in ("", "false"),
         memory_mib=_number(_first(labels, _MEMORY[1:] if profile else _MEMORY), 10**7),
-        count=count if profile else stated or count,
+        physical=count if profile else stated or count,
         single_profile=profile or labels.get(GKE_PARTITION_LABEL, ""),
         instances=stated if profile else None,
         replicas=_number(_first(labels, _REPLICAS)),

@@ -68,8 +68,8 @@ class Fleet:
             devices = published_gpus(self._published.shapes[published], labels, self._catalog)
             if serving:
                 return _both(devices, plugin_gpus(labels, advertised, self._catalog, self._configs), labels)
-            return _with_missing(devices, labels.count or 0, "Labels count more GPUs than ResourceSlices publish.")
-        if not serving and not labels.present and not labels.count:
+            return _with_missing(devices, labels.physical or 0, "Labels count more GPUs than ResourceSlices publish.")
+        if not serving and not labels.present and not labels.physical:
             return None
         shape = plugin_gpus(labels, advertised, self._catalog, self._configs)
         if advertised or self._lists_slices or not shape.gpus:
@@ -209,14 +209,14 @@ def _with_missing(shape: NodeGpus, count: int, why: str) -> NodeGpus:
 def _both(devices: NodeGpus, plugin: NodeGpus, labels: GpuLabels) -> NodeGpus:
     """A device plugin beside a DRA driver: they offer the same GPUs, unless the labels leave room for both."""
     served = [gpu for gpu in plugin.gpus if any(part.resource for part in gpu.parts)]
-    if len(served) + devices.installed <= (labels.count or 0):
+    if len(served) + devices.installed <= (labels.physical or 0):
         moved = (
             replace(gpu, index=index, parts=tuple(replace(part, gpu=index) for part in gpu.parts))
             for index, gpu in enumerate(served, devices.installed)
         )
         unhealthy = devices.unhealthy + plugin.unhealthy - (plugin.installed - len(served))
         joined = replace(devices, gpus=(*devices.gpus, *moved), worth=plugin.worth, offered=plugin.offered)
-        return _with_missing(replace(joined, unhealthy=unhealthy), labels.count or 0, "Some GPUs are not offered.")
+        return _with_missing(replace(joined, unhealthy=unhealthy), labels.physical or 0, "Some GPUs are not offered.")
     offers = {part.profile: part for gpu in served for part in gpu.parts}
 
     def offered(part: Part) -> Part:

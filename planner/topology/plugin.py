@@ -52,7 +52,8 @@ class _Reading:
         self.counted = all(max(both) <= MAX_UNITS for _, *both in advertised)
         if not self.counted:
             self.notes.append(("warning", f"More than {MAX_UNITS} units of one GPU resource are not counted."))
-        if not self.capacity and (stated := labels.instances or labels.count):
+        emptied = labels.physical and [*self._configured(labels.physical).values()] == [{}] * labels.physical
+        if not self.capacity and not emptied and (stated := labels.instances or labels.physical):
             # A plugin that is down leaves its resources at 0; the labels still say what is installed.
             names = [name for name, _, _ in advertised if not profile_in(name)]
             name = names[-1] if names else NVIDIA_GPU
@@ -106,17 +107,17 @@ class _Reading:
         alone = len(self.capacity) == 1
         if (
             alone
-            and labels.count
-            and units % labels.count == 0
-            and (units // labels.count > (stated or 1) or units == labels.count)
+            and labels.physical
+            and units % labels.physical == 0
+            and (units // labels.physical > (stated or 1) or units == labels.physical)
         ):
-            return units // labels.count
+            return units // labels.physical
         if stated:
             return stated
         if resource == NEURON_CORE:
             self.notes.append(("inferred", f"Only NeuronCores are advertised; {_CORES_PER_NEURON} count as one chip."))
             return _CORES_PER_NEURON
-        if not labels.count and (not labels.product or resource.endswith(SHARED_SUFFIX) or "intel" in resource):
+        if not labels.physical and (not labels.product or resource.endswith(SHARED_SUFFIX) or "intel" in resource):
             why = f"No label gives the physical count, so each {resource} counts as one whole device"
             self.notes.append(("inferred", f"{why}. Sharing or partitioning would make that too high."))
         return 1
@@ -166,7 +167,7 @@ class _Reading:
         replicas = labels.replicas or 1
         instances = max(labels.instances or 0, ceil(units / replicas))
         offers = {name.replace("+", "."): (resource, replicas)}
-        for gpus in [labels.count] if labels.count else range(1, min(instances, 64) + 1):
+        for gpus in [labels.physical] if labels.physical else range(1, min(instances, 64) + 1):
             layouts = self._configured(gpus)
             if (
                 len(layouts) == gpus
@@ -178,8 +179,8 @@ class _Reading:
                 return
         profile = self.geometry.find(name) if self.geometry else None
         each = profile.max_instances if profile else int(1 / self._share(name))
-        if labels.count and labels.count * each >= instances:
-            each = ceil(instances / labels.count)
+        if labels.physical and labels.physical * each >= instances:
+            each = ceil(instances / labels.physical)
         else:
             self.notes.append(("inferred", f"The physical count assumes that each GPU is full, with {each} x {name}."))
         for first in range(0, instances, each):
@@ -193,7 +194,7 @@ class _Reading:
                 replicas = dict(self.labels.mig_replicas).get(resource.removesuffix(SHARED_SUFFIX), 1)
                 offers[name] = resource, replicas
                 totals[name] += ceil(units / replicas)
-        count, whole = self.labels.count or 0, self.gpus
+        count, whole = self.labels.physical or 0, self.gpus
         layouts = self._configured(count)
         split = {index: counts for index, counts in layouts.items() if counts is not None}
         if split and totals_of(split) == totals and len(split) + len(whole) == count:
@@ -211,7 +212,7 @@ class _Reading:
     def _reconstruct(self, totals: Counter[str], room: int) -> list[dict[str, int]]:
         why = "No mig-parted config in the snapshot matches what is advertised"
         self.notes.append(("inferred", f"{why}, so the MIG layout of each GPU is reconstructed from the totals."))
-        if not self.labels.count:
+        if not self.labels.physical:
             self.notes.append(("inferred", "No label gives the physical count; it is the fewest GPUs that would do."))
         model, shares = self.geometry, {name: self._share(name) for name in totals}
         fewest = max(room, ceil(sum(shares[name] * count for name, count in totals.items())))
@@ -231,7 +232,7 @@ class _Reading:
         return [dict(counts) for counts in bins]
 
     def _add_unadvertised(self) -> None:
-        count = self.labels.count or 0
+        count = self.labels.physical or 0
         if count and len(self.gpus) > count:
             self.notes.append(("warning", f"Labels count {count} GPUs, but what is advertised takes {len(self.gpus)}."))
         while len(self.gpus) < count:

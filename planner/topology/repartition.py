@@ -83,7 +83,7 @@ def repartition(
             if shape.has_devices:
                 layouts = {index: target[index] for index in changed}
                 result.put += republish(snapshot, node, model, layouts, said, dynamic=dynamic)
-            if shape.worth:
+            if shape.worth or not shape.has_devices:
                 node = _advertise(node, shape, model, target, strategy, said)
             if not dynamic:
                 config = layout if isinstance(layout, str) else _config_name(target, planned)
