@@ -130,8 +130,8 @@ def _write(notebook: Notebook, parameters: Mapping[str, Any], output: Path, prog
     from planner.report.export import export, headline
 
     notebook.check(parameters)
-    inputs = [path for name in _PATH_PARAMETERS for path in paths(parameters.get(name))]
-    if output.is_file() and any(Path(path).exists() and output.samefile(path) for path in [notebook.path, *inputs]):
+    inputs = [notebook.path, *(Path(path) for name in _PATH_PARAMETERS for path in paths(parameters.get(name)))]
+    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
         raise InputError("is an input of this report", file=str(output), mend="Write the report to another file.")
     about = ", ".join(Path(path).resolve().name for path in paths(parameters.get("snapshot")))
     with replacing(output) as stream:  # first, so that a path that cannot be written fails before the wait

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from planner.cel.errors import SelectorError
 from planner.errors import InputError, PlannerError, suggest
 from planner.examples import notebook_path
 from planner.files import PathLike
@@ -85,7 +86,7 @@ class Notebook:
                     progress_bar={"desc": self.path.stem, "leave": False} if progress else False,
                 )
             except papermill.PapermillExecutionError as error:
-                if error.ename == "InputError":
+                if error.ename in (InputError.__name__, SelectorError.__name__):  # only the name crosses over
                     raise InputError(error.evalue) from None
                 message = f"{self.path.name}: cell {error.cell_index + 1} failed: {error.ename}: {error.evalue}"
                 raise NotebookError(message) from error

@@ -55,7 +55,7 @@ def load(snapshot: Paths = "", kueue_version: str = "") -> Cluster:
 
     if not (given := paths(snapshot)):
         text("This is the bundled example, a synthetic fleet. Set `snapshot` to see your own cluster.")
-    return planner.load(*(given or [example_path()]), kueue_version=str(kueue_version or ""))
+    return planner.load(*(given or [str(example_path())]), kueue_version=str(kueue_version or ""))
 
 
 def conclusion(headline: str, *details: str, tone: Tone = "info") -> None:
@@ -137,4 +137,4 @@ def _publish(bundle: Mapping[str, Any]) -> None:
     if get_ipython() is None:
         print(bundle["text/plain"])
     else:
-        display(bundle, raw=True)
+        display(bundle, raw=True)  # type: ignore[no-untyped-call]
