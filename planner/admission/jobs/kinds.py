@@ -16,7 +16,7 @@ from planner.errors import InputError
 from planner.kube.convert import convert
 from planner.kube.core import Job, JobSpec
 from planner.kube.meta import KubeObject, Model
-from planner.kube.pods import Pod, PodTemplate
+from planner.kube.pods import Pod, PodTemplate, TemplateMeta
 from planner.kube.validation_basics import check_choice, check_count
 from planner.kube.workloads import TopologyRequest
 
@@ -28,6 +28,7 @@ MAX_COPIES = 150_000
 """Our own bound on the Workloads of one job: the most pods that Kubernetes supports in a cluster."""
 
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_SERVER_LABELS = frozenset({"controller-uid", "job-name", "batch.kubernetes.io/controller-uid"})
 _JOB_INDEXES = TopologyRequest(pod_index_label=_COMPLETION_INDEX)
 _KUBEFLOW_INDEXES = TopologyRequest(pod_index_label="training.kubeflow.org/replica-index")
 _WORKER_INDEXES = TopologyRequest(pod_index_label="leaderworkerset.sigs.k8s.io/worker-index")
@@ -112,7 +113,11 @@ def _job(job: KubeObject) -> JobShape:
             refusal = field, f"{min_count} is not above 0 and below the Job's {count} pods", "Change it or remove it."
         elif job.metadata.annotations.get(ELASTIC) == "true":
             refusal = field, "an elastic job cannot be admitted in part", "Remove one of the two annotations."
-    role = Role("main", count, job.spec.template, "spec.template.", _JOB_INDEXES, min_count)
+    template = job.spec.template
+    if not _SERVER_LABELS.isdisjoint(labels := template.metadata.labels):
+        kept = {key: value for key, value in labels.items() if key not in _SERVER_LABELS}
+        template = PodTemplate(TemplateMeta(kept, template.metadata.annotations), template.spec)
+    role = Role("main", count, template, "spec.template.", _JOB_INDEXES, min_count)
     return JobShape((role,), suspended=job.spec.suspend, refusal=refusal)
 
 

@@ -94,7 +94,7 @@ def _limits_as_requests(container: Container) -> Container:
     return replace(container, resources=replace(resources, requests=resources.limits | resources.requests))
 
 
-def role_hash(spec: PodSpec, priority: int) -> str:
+def role_hash(spec: PodSpec, priority: int | None) -> str:
     """Names a group's role, and so orders them. Kueue hashes Go's JSON: sorted maps, nulls for what is unset."""
     shape = {
         "affinity": to_plain(spec.affinity),
