@@ -45,6 +45,8 @@ def convert(data: object, target: type[Target], *, field: str = "") -> Target:
             return msgspec.convert(without_nulls(data), target, dec_hook=decode_hook)
     except msgspec.ValidationError as error:
         raise field_error(error, field) from None
+    except UnicodeError:
+        raise InputError("it holds text that is not Unicode", field=field, mend="Remove lone surrogates.") from None
 
 
 def field_error(error: msgspec.ValidationError, field: str = "") -> InputError:

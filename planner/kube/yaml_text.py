@@ -15,6 +15,7 @@ MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
 MAX_ALIASED_CHARACTERS = 100_000_000
 
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 _WORDS: dict[str, object] = {
     **dict.fromkeys(("y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"), True),
     **dict.fromkeys(("n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF"), False),
@@ -142,7 +143,7 @@ def _build(events: Iterable[Any], first_line: int, budget: AliasBudget) -> Itera
 
 def check_depth(depth: int) -> None:
     if depth > MAX_DEPTH:
-        raise InputError(f"it is nested more than {MAX_DEPTH} levels deep", mend="No manifest is; check the file.")
+        raise InputError(_TOO_DEEP, mend="No manifest is; check the file.")
 
 
 def _copy(value: Any) -> Any:
@@ -165,6 +166,8 @@ def parse_documents(
         raise error.within(file=source) from None
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + first_line}" if error.problem_mark else ""
+        if "nesting depth" in str(error.problem):  # The parser looks ahead, so its own limit may come first.
+            raise InputError(_TOO_DEEP, file=source, field=line, mend="No manifest is; check the file.") from None
         mend = "Check the indentation (spaces, not tabs) and quotes there, and that the file is whole."
         raise InputError(f"not valid YAML: {error.problem}", file=source, field=line, mend=mend) from None
     except (yaml.YAMLError, UnicodeError):

@@ -39,7 +39,7 @@ _PUBLIC_KEY = re.compile(
     r"|kubeflow\.org|ray\.io)/[\w./-]*|node-role\.kubernetes\.io/(?:control-plane|master|worker|infra)"
 )
 _HARDWARE_LABEL = re.compile(
-    r"(?:beta\.)?(?:nvidia|amd)\.com/(?!gpu\.clique).*|accelerator|(?:gpu\.intel\.com|habana\.ai)/.*"
+    r"(?:beta\.)?(?:nvidia|amd)\.com/(?!gpu\.clique).*|accelerator|app\.kubernetes\.io/version|(?:gpu\.intel\.com|habana\.ai)/.*"
     r"|.*/(?:accelerator|gke-accelerator|gke-(?:gpu|tpu|max)-.*|(?:instance|sku)-(?:gpu|accelerator)-.*"
     r"|instance-type|os|arch|capacity-type|scalesetpriority)"
     r"|.*hypershift\.openshift\.io/(?:.*size.*|topology|.*gomemlimit|managed-by|control-plane-component|.*policy)"
@@ -189,8 +189,8 @@ def _simplified(part: dict[str, Any]) -> dict[str, Any]:
         return part
     simple = {key: child for key, child in part.items() if key not in ("image", "env")}
     repository, _, tag = str(part.get("image")).partition("@")[0].rpartition("/")[2].partition(":")
-    if "kueue" in repository:
-        simple["image"] = f"kueue:{tag}" if tag else "kueue"
+    if "kueue" in repository or part.get("name") == "manager":  # A mirror may have renamed Kueue's image.
+        simple["image"] = f"{repository if 'kueue' in repository else 'manager'}:{tag or 'latest'}"
     if isinstance(part.get("env"), list):
         simple["env"] = [variable for variable in part["env"] if variable.get("name") in GO_SETTINGS]
     return simple

@@ -6,7 +6,7 @@ import gc
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from planner.errors import InputError
@@ -54,12 +54,11 @@ def read_inputs(inputs: Iterable[Input], *, kueue_version: str = "") -> Loaded:
     )
     provenance = Provenance(
         listed_kinds=frozenset(listed.difference(partial)),
+        partial_kinds=frozenset(partial),
         captured_at=max((record.captured_at for record in collector.captures), default=None),
         server_version=max({record.server_version for record in collector.captures} | collector.server_versions | {""}),
         kueue_version=kueue_version or _chart_version(collector.image_tags),
     )
-    if partial:
-        provenance = replace(provenance, partial_kinds=frozenset(partial))
     snapshot = snapshot.changed(provenance=provenance)
     missing = _missing(collector, snapshot, partial)
     caveats = {*collector.caveats, *merge_caveats, *(Caveat("missing", *entry) for entry in missing.items())}
