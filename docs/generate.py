@@ -18,6 +18,8 @@ from planner.cli.main import COMMANDS, command_parser
 from planner.files import write_text
 
 NOTICE = "<!-- Written by `python docs/generate.py`. Edit the code, not this page. -->"
+INTERNAL = "For the package's own use"
+"""A docstring that starts so keeps its method off the API page."""
 
 
 def grid(head: list[str], rows: list[list[str]]) -> str:
@@ -118,6 +120,8 @@ def api_page() -> Iterator[str]:
 
 
 def entry(name: str, item: Any, level: str) -> Iterator[str]:
+    if described(item).startswith(INTERNAL):
+        return
     yield f"{level} {name}"
     if inspect.isfunction(item) or inspect.ismethod(item):
         yield f"`{name.rpartition('.')[2]}{signature(item)}`"

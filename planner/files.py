@@ -14,12 +14,31 @@ from planner.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-@contextmanager
-def replacing(path: PathLike, *, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` if the block succeeds. `mode` applies to a new file, under the umask."""
+def check_writable(path: PathLike) -> None:
+    """Make the folder of `path`, and refuse now a path that could not be written after a long computation."""
     given = Path(path)
     if given.is_dir():
         raise InputError("is a folder", file=str(path), mend="Name a file to write.")
+    if given.exists() and not given.is_file():
+        return
+    folder = given.resolve().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from error
+    if not os.access(folder, os.W_OK):
+        raise _unwritable(path, "its folder is read-only")
+
+
+def _unwritable(path: PathLike, reason: str | None) -> InputError:
+    return InputError(f"cannot be written: {reason}", file=str(path), mend="Choose another path.")
+
+
+@contextmanager
+def replacing(path: PathLike, *, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block succeeds. `mode` applies to a new file, under the umask."""
+    check_writable(path)
+    given = Path(path)
     if given.exists() and not given.is_file():
         # Renaming over /dev/stdout or a named pipe would replace it rather than write to it.
         with given.open("wb") as stream:
@@ -28,10 +47,9 @@ def replacing(path: PathLike, *, mode: int = 0o666) -> Iterator[BinaryIO]:
     target = given.resolve()
     draft = target.with_name(f".{target.name[:100]}.{os.urandom(6).hex()}.tmp")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
     except OSError as error:
-        raise InputError(f"cannot be written: {error.strerror}", file=str(path), mend="Choose another path.") from error
+        raise _unwritable(path, error.strerror) from error
     try:
         with os.fdopen(descriptor, "wb") as stream:
             if target.exists():

@@ -9,7 +9,8 @@ from typing import Any
 
 def _charts() -> dict[str, Any]:
     modules = [import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__) if found.name != "theme"]
-    charts = {name: getattr(module, name) for module in modules for name in getattr(module, "__all__", ())}
+    # A module that is still being imported has only some of its charts yet.
+    charts = {name: chart for at in modules for name, chart in vars(at).items() if name in getattr(at, "__all__", ())}
     globals().update(charts)  # a chart wins over the module of the same name
     return charts
 

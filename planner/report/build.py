@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from planner.errors import InputError, PlannerError
-from planner.files import PathLike, replacing, write_text
+from planner.files import PathLike, check_writable, write_text
 from planner.report.blocks import callout, escape
 from planner.report.notebook import Notebook
 from planner.report.show import Paths, paths
@@ -134,9 +134,9 @@ def _write(notebook: Notebook, parameters: Mapping[str, Any], output: Path, prog
     if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
         raise InputError("is an input of this report", file=str(output), mend="Write the report to another file.")
     about = ", ".join(Path(path).resolve().name for path in paths(parameters.get("snapshot")))
-    with replacing(output) as stream:  # first, so that a path that cannot be written fails before the wait
-        page = export(notebook.run(parameters, progress=progress), name=notebook.path.stem, about=about)
-        stream.write(page.encode("utf-8", "backslashreplace"))
+    check_writable(output)
+    page = export(notebook.run(parameters, progress=progress), name=notebook.path.stem, about=about)
+    write_text(output, page)
     return headline(page)
 
 

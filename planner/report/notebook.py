@@ -18,6 +18,7 @@ from planner.errors import InputError, PlannerError, suggest
 from planner.examples import notebook_path
 from planner.files import PathLike
 
+_KERNEL_LOG = "kernel.log"
 _LONGEST_SOCKET_FOLDER = 80  # a Unix socket's whole path is limited to about 104 bytes
 
 
@@ -69,7 +70,6 @@ class Notebook:
     def run(self, parameters: Mapping[str, Any], *, progress: bool = False) -> Any:
         """The executed notebook. Cells tagged `live` hold controls that need a kernel, and are left out."""
         import papermill
-        from nbclient.exceptions import DeadKernelError
 
         self.check(parameters)
         content = copy.deepcopy(self.content)
@@ -90,8 +90,10 @@ class Notebook:
                     raise InputError(error.evalue) from None
                 message = f"{self.path.name}: cell {error.cell_index + 1} failed: {error.ename}: {error.evalue}"
                 raise NotebookError(message) from error
-            except DeadKernelError as error:
-                raise NotebookError(f"{self.path.name}: the kernel died, perhaps for lack of memory") from error
+            except RuntimeError as error:  # the kernel died or never started
+                log = Path(folder, _KERNEL_LOG)
+                said = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else ""
+                raise NotebookError(f"{self.path.name}: {error}. {said or 'It may have run out of memory.'}") from error
 
 
 def tags(cell: Mapping[str, Any]) -> list[str]:
@@ -150,6 +152,11 @@ def _kernel_manager(folder: str) -> type:
             if os.name == "posix" and len(os.fsencode(folder)) < _LONGEST_SOCKET_FOLDER:
                 self.transport = "ipc"  # sockets in a private folder, where no other user can listen in
                 self.ip = os.path.join(folder, "socket")
+
+        async def start_kernel(self, **options: Any) -> None:
+            # What cells print reaches the notebook; this is only the kernel's own chatter, as when it is interrupted.
+            with open(os.path.join(folder, _KERNEL_LOG), "wb") as log:
+                await super().start_kernel(**options, stdout=log, stderr=log)
 
         @property
         def kernel_spec(self) -> KernelSpec:

@@ -55,6 +55,14 @@ def test_bad_input_in_the_kernel_is_one_line_and_keeps_the_old_report(echo, tmp_
     assert sorted(path.name for path in tmp_path.iterdir()) == ["echo.ipynb", "good.json", "report.html"]
 
 
+def test_a_kernel_that_dies_is_one_line(echo, tmp_path, write_notebook, run_planner):
+    notebook = write_notebook(tmp_path / "dies.ipynb", 'snapshot = ""', "import os; os._exit(1)")
+    result = run_planner("report", "good.json", "--notebook", notebook)
+    assert result.status == 2
+    assert result.err.startswith("planner: dies.ipynb: Kernel died.")
+    assert not (tmp_path / "report.html").exists()
+
+
 def test_a_batch_goes_on_after_a_failure(echo, tmp_path, run_planner):
     reports = tmp_path / "reports"
     reports.mkdir()
