@@ -126,7 +126,7 @@ def _moment(text: str, day_first: bool) -> datetime:
     with suppress(ValueError, OverflowError):
         # A part of the date that the text leaves out shows as a difference between the two.
         one, other = (
-            dates.parse(plain, default, dayfirst=day_first, tzinfos=zone)  # type: ignore[arg-type]
+            dates.parse(plain, default=default, dayfirst=day_first, tzinfos=zone)
             for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
         )
         if one == other:

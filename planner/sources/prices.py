@@ -1,0 +1,70 @@
+"""The user's prices for a GPU-hour. No price is built in."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from planner.errors import InputError
+from planner.sources.csv_files import read_csv
+
+PriceSource = str | os.PathLike[str] | Mapping[str, float]
+
+_COLUMNS = {
+    "model": ("gpu", "gpu_model", "modelName", "product"),
+    "price_per_gpu_hour": ("price", "price_per_hour", "hourly_price", "cost", "cost_per_hour", "cost_per_gpu_hour"),
+    "currency": (),
+}
+_SIGNS = ("$", "€", "£", "¥", "₹", "USD", "EUR", "GBP", "JPY", "CHF", "CAD", "AUD", "INR", "CNY")
+_ANY_MODEL = {"default", "other", "others", "nvidia"}
+
+
+@dataclass(frozen=True)
+class Prices:
+    by_model: Mapping[str, float]
+    currency: str = ""
+    source: str = ""
+
+    def per_gpu_hour(self, *names: str) -> float | None:
+        """For a model known by these names. Of the rows whose words are all among theirs, the longest wins."""
+        words = _words(" ".join(names))
+        matches = {model: len(own) for model in self.by_model if (own := _words(model)) <= words}
+        best = [model for model, length in matches.items() if length == max(matches.values())]
+        if len({self.by_model[model] for model in best}) > 1:
+            problem = f"{best[0]!r} and {best[1]!r} both fit {names[0]}, at different prices"
+            raise InputError(problem, file=self.source, mend=f"Add a row for {names[0]}.")
+        return self.by_model[best[0]] if best else None
+
+
+def read_prices(source: PriceSource) -> Prices:
+    """A CSV file of `model`, `price_per_gpu_hour` and perhaps `currency`; or prices by model. `*` is any model."""
+    if isinstance(source, Mapping):
+        for model, price in source.items():
+            if not (isinstance(model, str) and isinstance(price, int | float) and 0 <= price < math.inf):
+                raise InputError(f"{model!r}: {price!r} is not a price", field="prices", mend='Write {"H100": 2.5}.')
+        return Prices(dict(source))
+    table = read_csv(source, _COLUMNS, ["model", "price_per_gpu_hour"])
+    if not len(table):
+        raise InputError("it has no prices", file=table.file, mend="Add a row for each GPU model.")
+    prices = table.numbers("price_per_gpu_hour", required=True, units=dict.fromkeys(_SIGNS, 1)).tolist()
+    models, seen = table.texts("model"), dict[frozenset[str], float]()
+    for row, (model, price) in enumerate(zip(models, prices, strict=True)):
+        if not model:
+            raise table.error(row, "model", "names no model", "Name one, or write * for any.")
+        if price < 0:
+            raise table.error(row, "price_per_gpu_hour", "is negative", "Give what one GPU costs for an hour.")
+        if seen.setdefault(_words(model), price) != price:
+            raise table.error(row, "model", "already has another price", "Keep one row for each model.")
+    signs = {sign for text in table.texts("price_per_gpu_hour") for sign in _SIGNS if sign in text.upper()}
+    stated = {text.upper() for text in table.texts("currency") if text}
+    for currencies in (stated, signs):
+        if len(currencies) > 1:
+            raise InputError(f"it mixes {' and '.join(sorted(currencies))}", file=table.file, mend="Use one currency.")
+    return Prices(dict(zip(models, prices, strict=True)), min(stated or signs, default=""), table.file)
+
+
+def _words(model: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[^\W_]+", re.sub(r"(?<=\d) +gb", "gb", model.casefold()))) - _ANY_MODEL
