@@ -60,7 +60,7 @@ def _fields(model: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]
 def _read(data: Any, target: Any, field: str) -> Any:
     if target is Any:
         return data
-    require(data is not None, field, "it has no value", "Give it one, or leave it out.")
+    _require_value(data, field)
     origin, arguments = get_origin(target), get_args(target)
     if origin in (Union, UnionType):
         (only,) = (argument for argument in arguments if argument is not NoneType)
@@ -86,6 +86,10 @@ def _read(data: Any, target: Any, field: str) -> Any:
     return convert(data, target, field=field)
 
 
+def _require_value(data: object, field: str) -> None:
+    require(data is not None, field, "it has no value", "Give it one, or leave it out.")
+
+
 def _mapping(data: object, field: str) -> Mapping[Any, Any]:
     if not isinstance(data, Mapping):
         raise InputError(f"expected a mapping, got {repr(data)[:60]}", field=field, mend="Write `key: value` pairs.")
@@ -97,6 +101,7 @@ def _read_model(data: Mapping[Any, Any], model: type[msgspec.Struct], field: str
     for key in data:
         if key not in fields:
             raise InputError(f"unknown key {key!r}", field=field, mend=suggest(str(key), fields))
+        _require_value(data[key], below(field, key))
     for key, info in fields.items():
         require(key in data or not info.required, below(field, key), "it is missing", "Add it.")
     values = {fields[key].name: _read(value, fields[key].type, below(field, key)) for key, value in data.items()}

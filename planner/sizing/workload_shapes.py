@@ -147,7 +147,7 @@ def _holding(name: str, group: list[tuple[PodShape, PodSet]]) -> SizeClass:
         description=f"Stands for {len(group)} pod set{'s' * (len(group) > 1)}",
         pods=pod_set.count,
         gpus=shape.devices,
-        gpu_resource=GPU if profile else shape.resource or GPU,
+        gpu_resource=GPU if profile or shape.resource in ("", GPU) else shape.resource,
         mig_profile=profile,
         device_class=device_class,
         selector=conjunction(selectors),

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planner.kube.meta import Manifest, object_key
+from planner.kube.scrub import COPY_ANNOTATIONS
 from planner.kube.yaml_text import dump_documents
 from planner.snapshot.snapshot import Snapshot
 from planner.whatif.actions import Action, Apply, Delete, Finish
@@ -18,7 +19,6 @@ SERVER_METADATA = frozenset(
     {"uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink", "finalizers"}
     | {"deletionTimestamp", "deletionGracePeriodSeconds"}
 )
-LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 HARDWARE_KINDS = ("Node", "ResourceSlice")
 PREREQUISITES = ("Namespace", "ConfigMap", "Topology", "ResourceFlavor", "AdmissionCheck", "Cohort", "ClusterQueue")
 """Applied first, in this order, so that nothing is created before what it names."""
@@ -78,7 +78,8 @@ def cleaned(manifest: Manifest) -> Manifest:
     """A copy without the status and what the API server and kubectl set."""
     copy = deepcopy({key: value for key, value in manifest.items() if key != "status"})
     metadata = copy["metadata"] = {k: v for k, v in copy.get("metadata", {}).items() if k not in SERVER_METADATA}
-    (metadata.get("annotations") or {}).pop(LAST_APPLIED, None)
+    for name in COPY_ANNOTATIONS:
+        (metadata.get("annotations") or {}).pop(name, None)
     if not metadata.get("annotations"):
         metadata.pop("annotations", None)
     return copy

@@ -42,8 +42,8 @@ class Reference(Fields, frozen=True, kw_only=True):
         keys.update(item.key for _, item in owners if self.kind == "Workload")
         keys.update(context.snapshot.of_kind(self.kind))
         keys = {key for key in keys if context.has(self.kind, key)}
-        elsewhere = [key for key in keys if key.endswith(f"/{self.name}")]
-        mend = suggest(self.key, elsewhere or keys) or f"Load the cluster's {self.kind} objects."
+        elsewhere = sorted(key for key in keys if key.endswith(f"/{self.name}"))
+        mend = suggest(elsewhere[0] if elsewhere else self.key, keys) or f"Load the cluster's {self.kind} objects."
         raise InputError(f"there is no {self}", field="name", mend=mend)
 
 

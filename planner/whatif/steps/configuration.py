@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from planner.errors import InputError, suggest
 from planner.kube.configuration import MappingSource
+from planner.kube.meta import KubeObject
 from planner.kube.quantity import Quantity
 from planner.kube.queues import ClusterQueue
 from planner.kube.strict import plain, require
@@ -16,18 +17,21 @@ from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Snapshot
 from planner.whatif.actions import Apply
 from planner.whatif.steps.base import Context, Expansion, Step, find, listed
-from planner.whatif.steps.in_force import controller, editing_configuration
+from planner.whatif.steps.in_force import editing_configuration, replacing_configuration
 from planner.whatif.steps.manifests import applied, editable, leaves, merge, section, set_or_remove
 
 ListEdit = Callable[[list[Any]], list[Any]]
 
 EVERY_QUEUE = "*"
 PREFIXES = "excludeResourcePrefixes"
-_GATES_ARGUMENT = "--feature-gates"
+_GATES_ARGUMENTS = ("--feature-gates", "-feature-gates")
 
 
 def _editing_list(snapshot: Snapshot, field: str, change: ListEdit) -> Expansion:
     """Edit one list of the configuration's `resources`."""
+    origin = kueue_settings(snapshot).origin
+    if origin and origin.kind == "Kueue" and (edited := _editing_operator(snapshot, origin, field, change)):
+        return edited
 
     def edit(configuration: dict[str, Any]) -> None:
         old = (configuration.get("resources") or {}).get(field) or []
@@ -37,6 +41,25 @@ def _editing_list(snapshot: Snapshot, field: str, change: ListEdit) -> Expansion
                 del configuration["resources"]
 
     return editing_configuration(snapshot, edit)
+
+
+def _editing_operator(snapshot: Snapshot, operator: KubeObject, field: str, change: ListEdit) -> Expansion | None:
+    """The same edit in the draft fields of the OpenShift operator's object, if they can hold it."""
+    manifest = editable(operator)
+    resources = section(manifest, "spec", "config", "resources")
+    if field == PREFIXES:
+        set_or_remove(resources, "excludedResourcePrefixes", change(resources.get("excludedResourcePrefixes") or []))
+    elif field == "transformations":
+        entries = change(resources.get(field) or [])
+        if any("multiplyBy" in entry for entry in entries):
+            return None
+        for entry in entries:
+            if isinstance(outputs := entry.get("outputs"), dict):
+                entry["outputs"] = [{"resource": name, "quantity": quantity} for name, quantity in outputs.items()]
+        set_or_remove(resources, field, entries)
+    else:
+        return None
+    return replacing_configuration(snapshot, applied(manifest, operator.source).object)
 
 
 def _editing_prefixes(snapshot: Snapshot, queues: tuple[str, ...], change: ListEdit) -> Expansion:
@@ -242,7 +265,7 @@ class FeatureGates(Step, frozen=True, kw_only=True):
 
 def _editing_argument(snapshot: Snapshot, gates: dict[str, bool]) -> Expansion | None:
     """Kueue refuses gates in two places, so where its Deployment has the argument, that is the one to change."""
-    deployment = controller(snapshot)
+    deployment = kueue_settings(snapshot).deployment
     if deployment is None:
         return None
     manifest = editable(deployment)
@@ -250,7 +273,7 @@ def _editing_argument(snapshot: Snapshot, gates: dict[str, bool]) -> Expansion |
     for words in (container.get(key) or [] for container in containers for key in ("args", "command")):
         for index in reversed(range(len(words))):
             flag, joined, value = str(words[index]).partition("=")
-            if flag != _GATES_ARGUMENT:
+            if flag not in _GATES_ARGUMENTS:
                 continue
             value = value if joined else "".join(words[index + 1 : index + 2])
             kept = [pair for pair in value.split(",") if pair and pair.partition("=")[0].strip() not in gates]

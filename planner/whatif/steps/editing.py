@@ -8,19 +8,16 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from planner.errors import InputError
-from planner.kube.configuration import CONFIGURATION_KEY
+from planner.kube.configuration_forms import holds_configuration
 from planner.kube.core import ConfigMap
 from planner.kube.meta import KubeObject, Manifest, Unstructured, object_key
+from planner.kube.validation import check_fields
 from planner.snapshot.caveats import Caveat
 from planner.whatif.actions import Apply
 from planner.whatif.export import kubectl
 from planner.whatif.steps.base import Context, Expansion
 from planner.whatif.steps.in_force import replacing_configuration
 from planner.whatif.steps.manifests import applied, checked_object, editable, merge, title_of
-
-
-def is_configuration(item: KubeObject) -> bool:
-    return item.kind == "Configuration" or (isinstance(item, ConfigMap) and CONFIGURATION_KEY in item.data)
 
 
 def applying(context: Context, manifests: Iterable[tuple[Manifest, str]]) -> Expansion:
@@ -36,7 +33,7 @@ def applying(context: Context, manifests: Iterable[tuple[Manifest, str]]) -> Exp
         item = checked_object(manifest, source)
         if item is None:
             parts.append(_not_modelled(manifest))
-        elif is_configuration(item):
+        elif holds_configuration(item):
             parts.append(replacing_configuration(context.snapshot, item))
         else:
             parts.append(Expansion((Apply(item, manifest),)))
@@ -64,8 +61,9 @@ def patching(context: Context, item: KubeObject, patch: Manifest) -> Expansion:
     action = applied(manifest, item.source)
     if (action.object.kind, action.object.key) != (item.kind, item.key):
         raise InputError("a patch cannot rename an object", field="merge", mend="Apply a new one and delete the old.")
-    checked_object(manifest)
-    if is_configuration(action.object):
+    # The patch alone, as a dump from a later release may hold fields that are not known here.
+    check_fields({"apiVersion": manifest.get("apiVersion"), "kind": manifest["kind"], **patch})
+    if holds_configuration(action.object):
         return replacing_configuration(context.snapshot, action.object)
     if isinstance(item, Unstructured | ConfigMap):
         # These may hold secrets, or have been read without them, so the snapshot's copy is never handed back.

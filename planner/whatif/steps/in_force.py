@@ -10,11 +10,15 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
+from msgspec.structs import replace
+
 from planner.errors import InputError
-from planner.kube.configuration import CONFIGURATION_API, CONFIGURATION_KEY
+from planner.kube.configuration import CONFIGURATION_API, CONFIGURATION_KEY, FRAMEWORKS
+from planner.kube.configuration_forms import holds_configuration
 from planner.kube.core import ConfigMap
 from planner.kube.meta import KubeObject, Manifest
 from planner.kube.strict import plain
+from planner.kube.validation_basics import is_hand_written
 from planner.kube.yaml_text import dump_documents, parse_document
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.gates import OWN_GATES, SELECTOR_PRECHECK_GATE
@@ -33,7 +37,9 @@ ASSUMED = "the assumed configuration"
 
 
 def replacing_configuration(snapshot: Snapshot, item: KubeObject) -> Expansion:
-    """`item` is a bare Configuration or Kueue's ConfigMap."""
+    """`item` is a bare Configuration, Kueue's ConfigMap or the OpenShift operator's Kueue."""
+    if item.kind == "Kueue":
+        return _replacing_operator(snapshot, item)
     existing = _config_maps(snapshot)
     words = Expansion()
     if isinstance(item, ConfigMap):
@@ -62,6 +68,8 @@ def editing_configuration(snapshot: Snapshot, edit: Edit) -> Expansion:
         (manifest, words), source = _holding(snapshot, editable(origin)), origin.source
     else:
         in_force = plain(kueue_settings(snapshot).configuration)
+        if origin is None:  # as for a snapshot without a configuration, every kind of job stays enabled
+            in_force["integrations"] = {"frameworks": sorted(set(FRAMEWORKS.values()))}
         stated = {"apiVersion": CONFIGURATION_API, "kind": "Configuration", **in_force}
         (manifest, _), source = _holding(snapshot, stated), ASSUMED
     before = _data(manifest)
@@ -69,27 +77,23 @@ def editing_configuration(snapshot: Snapshot, edit: Edit) -> Expansion:
     installed = _installing(snapshot, manifest, source)
     old, new = _released(before), _released(_data(manifest))
     if old == new or source == ASSUMED:
-        installed = Expansion(tuple(Apply(a.object) if isinstance(a, Apply) else a for a in installed.actions))
+        unexported = (Apply(action.object) if isinstance(action, Apply) else action for action in installed.actions)
+        message = "Kueue's own ConfigMap is not in the snapshot, so the change is made to an assumed configuration."
+        assumed = (Caveat("missing", "Configuration", message),) if source == ASSUMED else ()
+        installed = Expansion(tuple(unexported), caveats=assumed)
     if old == new:
         return installed
     if source == ASSUMED:
         note = (
-            "The snapshot does not hold Kueue's ConfigMap, so none is handed back. Make this change in it, keeping "
+            "Kueue's ConfigMap was not read, so none is handed back. Make this change in it, keeping "
             f"what its lists hold already: {json.dumps(_difference(old, new))}"
         )
         words = Expansion(notes=(note,))
     return installed + words + restarting(snapshot)
 
 
-def controller(snapshot: Snapshot) -> KubeObject | None:
-    """Kueue's Deployment."""
-    namespace = kueue_settings(snapshot).namespace
-    found = (item for _, item in sorted(snapshot.unstructured("Deployment").items()) if item.namespace == namespace)
-    return next((item for item in found if "kueue" in item.name and item.name.endswith("controller-manager")), None)
-
-
 def restarting(snapshot: Snapshot) -> Expansion:
-    deployment = controller(snapshot)
+    deployment = kueue_settings(snapshot).deployment
     key = deployment.key if deployment else f"{kueue_settings(snapshot).namespace}/kueue-controller-manager"
     command = kubectl("restart", "Deployment", key).replace("kubectl", "kubectl rollout", 1)
     notes = [f"Kueue reads its configuration only when it starts, so restart it: {command}"]
@@ -101,7 +105,7 @@ def restarting(snapshot: Snapshot) -> Expansion:
 def _config_maps(snapshot: Snapshot) -> list[ConfigMap]:
     """The one in force comes first."""
     origin = kueue_settings(snapshot).origin
-    found = (item for item in snapshot.all(ConfigMap).values() if CONFIGURATION_KEY in item.data)
+    found = (item for item in snapshot.all(ConfigMap).values() if holds_configuration(item))
     return sorted(found, key=lambda item: (item is not origin, item.key))
 
 
@@ -121,15 +125,48 @@ def _holding(snapshot: Snapshot, configuration: Manifest) -> tuple[Manifest, Exp
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}, Expansion(notes=(note,))
 
 
-def _installing(snapshot: Snapshot, manifest: Manifest, source: str) -> Expansion:
-    item = applied(manifest, source).object
-    others = [*snapshot.unstructured("Configuration").values(), *_config_maps(snapshot)]
-    forgotten = [Forget(other.kind, other.key) for other in others if other.title != item.title]
+def _replacing_operator(snapshot: Snapshot, item: KubeObject) -> Expansion:
+    """The dumped ConfigMap stays, as it shows the feature gates that the operator adds."""
+    holders = [*snapshot.unstructured("Configuration").values(), *_config_maps(snapshot)]
+    forgotten = [Forget(other.kind, other.key) for other in holders if is_hand_written(other)]
+    _settings_with(snapshot, _as_written(item), forgotten)
+    note = "The OpenShift operator rewrites Kueue's ConfigMap from its Kueue object, and Kueue restarts with it."
+    return Expansion((*forgotten, Apply(_as_written(item), item.raw)), (note,))
+
+
+def _as_written(item: KubeObject) -> KubeObject:
+    """Unlike a dumped configuration, a hand-written one is checked strictly and wins over the others."""
+    return replace(item, metadata=replace(item.metadata, resource_version=""))
+
+
+def _settings_with(snapshot: Snapshot, item: KubeObject, forgotten: list[Forget]) -> None:
     try:
         kueue_settings(snapshot.changed([item], [(other.kind, other.key) for other in forgotten]))
     except InputError as error:
         error.file = ""
         raise
+
+
+def _is_foreign(snapshot: Snapshot) -> bool:
+    """Whether the configuration in force, as from another release, holds what a strict check would refuse."""
+    try:
+        if origin := kueue_settings(snapshot).origin:
+            _settings_with(snapshot, _as_written(origin), [])
+    except InputError:
+        return True
+    return False
+
+
+def _installing(snapshot: Snapshot, manifest: Manifest, source: str) -> Expansion:
+    item = applied(manifest, source).object
+    item = item if _is_foreign(snapshot) else _as_written(item)
+    others = [*snapshot.unstructured("Configuration").values(), *_config_maps(snapshot)]
+    forgotten = [Forget(other.kind, other.key) for other in others if other.title != item.title]
+    if (origin := kueue_settings(snapshot).origin) and origin.kind == "Kueue" and item.key in snapshot.all(ConfigMap):
+        # Only a ConfigMap that never was on the cluster outranks a hand-written Kueue object.
+        forgotten.append(Forget(item.kind, item.key))
+        item = replace(item, metadata=replace(item.metadata, uid=""))
+    _settings_with(snapshot, item, forgotten)
     handed_back = deepcopy(manifest)
     handed_back["data"][CONFIGURATION_KEY] = rewritten(manifest["data"][CONFIGURATION_KEY], _released(_data(manifest)))
     return Expansion((*forgotten, Apply(item, handed_back)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from planner.errors import InputError, suggest
 from planner.kube.core import Node
 from planner.kube.dra import ResourceSlice
-from planner.kube.meta import Condition
+from planner.kube.meta import Condition, KubeObject
 from planner.kube.strict import require
 from planner.kube.taints import Taint
 from planner.snapshot.caveats import Caveat
@@ -227,39 +227,38 @@ class Repartition(NodeStep, frozen=True, kw_only=True):
         return f"repartition {self.choice} to {layout}"
 
     def expand(self, context: Context) -> Expansion:
-        from planner.topology.migparted import write_configs
         from planner.topology.repartition import repartition
 
-        snapshot = context.snapshot
-        nodes = self.chosen(snapshot)
+        nodes = self.chosen(context.snapshot)
         layout: Any = self.config or self.profiles or {int(index): on or None for index, on in self.gpus.items()}
-        strategy: Any = self.strategy or None
-        result = repartition(snapshot, [node.name for node in nodes], layout, strategy=strategy)
-        changed = [node for node in nodes if result.changed.get(node.name)]
-        actions: list[Action] = [EvictPods(_names(changed), only_gpu_pods=True)] if changed else []
-        actions += [*(Forget(kind, key) for kind, key in result.remove), *map(Apply, result.put)]
-        if not changed:
-            return Expansion(
-                tuple(actions), (f"Nothing to repartition: {self.choice} has that layout.",), tuple(result.caveats)
-            )
+        result = repartition(context.snapshot, _names(nodes), layout, strategy=self.strategy or None)
         # The MIG manager stops every GPU client of a node, not only those on the GPUs that change.
-        displaced = sorted({workload or f"pod {pod}" for pod, workload, _ in context.gpu_pods_on(_names(changed))})
-        where = listed(node.name for node in changed)
+        emptied = frozenset(result.changed)
+        if not emptied:
+            return Expansion(notes=(f"There is nothing to repartition: the layout of {self.choice} is that already.",))
+        actions: list[Action] = [EvictPods(emptied, only_gpu_pods=True)]
+        actions += [*(Forget(kind, key) for kind, key in result.remove), *(Apply(one, one.raw) for one in result.put)]
+        displaced = sorted({workload or f"pod {pod}" for pod, workload, _ in context.gpu_pods_on(emptied)})
+        where = listed(sorted(emptied))
         moved = f"Repartitioning {where} displaces {', '.join(displaced) or 'no work that the snapshot shows'}."
-        notes = [moved]
+        notes = [moved, *_repartition_notes(result.put)]
         if self.config == "dynamic":
             notes.append(f"Turn on dynamic MIG in the DRA driver on {where}.")
-        elif self.config:
-            notes.append(_command("label", changed, "--overwrite", f"nvidia.com/mig.config={self.config}"))
-        else:
-            groups: dict[str, list[Node]] = {}
-            for node in changed:
-                groups.setdefault(repr(result.layouts[node.name]), []).append(node)
-            for number, group in enumerate(groups.values(), 1):
-                name = f"planned-{number}"
-                notes.append(
-                    f"Add to mig-parted's configs:\n{write_configs({name: list(result.layouts[group[0].name])})}"
-                )
-                notes.append(_command("label", group, "--overwrite", f"nvidia.com/mig.config={name}"))
-        warnings = (Caveat("warning", where, moved),) if displaced else ()
+        warnings = [Caveat("warning", where, moved)] if displaced else []
         return Expansion(tuple(actions), tuple(notes), (*result.caveats, *warnings))
+
+
+def _repartition_notes(changed: list[KubeObject]) -> Iterator[str]:
+    from planner.topology.migparted import CONFIG_LABEL
+
+    by_config: dict[str, list[Node]] = {}
+    for item in changed:
+        if isinstance(item, Node):
+            by_config.setdefault(item.metadata.labels.get(CONFIG_LABEL, ""), []).append(item)
+        elif item.kind == "ConfigMap":
+            yield (
+                f"{item.title} holds the new layouts. Copy them into the MIG manager's own ConfigMap, or name this one "
+                "in the GPU Operator's migManager.config.name and copy the layouts that other nodes use into it."
+            )
+    for config, nodes in by_config.items():
+        yield _command("label", nodes, "--overwrite", f"{CONFIG_LABEL}={config}")

@@ -78,6 +78,11 @@ class SetQuota(Step, frozen=True, kw_only=True):
                 "as each flavor of a resource group must list each of its resources."
             )
             caveats += (Caveat("inferred", action.object.title, message),)
+        if self.cohort and not context.snapshot.lists("Cohort"):
+            message = (
+                f"The snapshot lists no Cohorts. If the cluster has {action.object.title}, this would overwrite it."
+            )
+            return Expansion((action,), (message,), (*caveats, Caveat("missing", "Cohort", message)))
         return Expansion((action,), caveats=caveats)
 
     def _owner(self, snapshot: Snapshot) -> tuple[Manifest, str]:
