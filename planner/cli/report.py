@@ -79,7 +79,7 @@ def _parameters(args: argparse.Namespace, notebooks: list[Notebook]) -> dict[str
     given: dict[str, Any] = {}
     for name in ("kueue_version", "earlier", "metrics", "prices"):
         if value := getattr(args, name):
-            given[name] = value[0] if isinstance(value, list) and len(value) == 1 else value
+            given[name] = value[0] if name == "earlier" and len(value) == 1 else value
     for name, text in args.parameter:
         if name in given:
             raise InputError(f"the parameter {name!r} is given twice", mend="Write several values as a JSON list.")

@@ -153,7 +153,7 @@ def _kernel_manager(folder: str) -> type:
                 self.transport = "ipc"  # sockets in a private folder, where no other user can listen in
                 self.ip = os.path.join(folder, "socket")
 
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             # What cells print reaches the notebook; this is only the kernel's own chatter, as when it is interrupted.
             with open(os.path.join(folder, _KERNEL_LOG), "wb") as log:
                 await super().start_kernel(**options, stdout=log, stderr=log)
