@@ -19,8 +19,8 @@ _SMALL = 2**24
 """Up to this size, what the quick readers refuse is read again whole by the careful one."""
 
 _NOISE = (
-    rb"(?:Warning: |WARNING: |[IWE]\d{4} \d\d:|Error from server|error: |No resources found|Flag --|\$ (?:kubectl|oc) )"
-    rb"[^\n]*"
+    rb"(?:Warning: |WARNING: |[IWE]\d{4} \d\d:|Error from server|error: |No resources found|Flag --|```"
+    rb"|\$ (?:kubectl|oc) )[^\n]*"
 )
 _NOISE_LINE = re.compile(_NOISE)
 _BETWEEN_JSON = re.compile(rb"(?:\s+|\xef\xbb\xbf|---|" + _NOISE + rb")*+")

@@ -19,7 +19,7 @@ from planner.errors import InputError, suggest
 MAX_BYTES = 16 * 2**30
 """Of one file, and of one archive after decompression."""
 MAX_EXPANSION = 300
-FREE_EXPANSION_BYTES = 16 * 2**20
+FREE_EXPANSION_BYTES = 4 * 2**20
 """Compressed input may grow by this much, plus `MAX_EXPANSION` times the bytes read so far."""
 MAX_MEMBERS = 2_000_000
 MAX_LAYERS = 4

@@ -14,6 +14,7 @@ from planner.kube.decode import plural
 from planner.kube.meta import Manifest
 from planner.kube.yaml_text import AliasBudget
 from planner.snapshot.caveats import Caveat
+from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Provenance, Snapshot
 from planner.sources.collect import Collector, manifests_in, reason_not_to_parse
 from planner.sources.coverage import (
@@ -160,10 +161,9 @@ def _missing(collector: Collector, snapshot: Snapshot, partial: dict[str, str]) 
         elif kind in failed:
             lack = f"The capture could not list {kinds}: {failed[kind].rstrip('.')}."
         else:
-            lack = (
-                "The inputs do not hold Kueue's configuration."
-                if kind == "Configuration"
-                else f"The inputs hold no {kinds}."
-            )
+            lack = f"The inputs hold no {kinds}."
         messages[kind] = f"{lack} {weakened.get(kind, '')}".rstrip()
+    if "Configuration" in messages:  # In the settings' own words, so that a result says it once.
+        stated = (caveat for caveat in kueue_settings(snapshot).caveats if caveat.kind == "missing")
+        messages |= {caveat.subject: caveat.message for caveat in stated}
     return messages

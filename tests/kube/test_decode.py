@@ -42,7 +42,16 @@ def test_the_two_node_pools_are_kept_apart():
         (manifest("kueue.k8s.io/v1beta2", "ClusterQueue"), "Its API group is kueue.x-k8s.io"),
         (manifest("kueue.x-k8s.io/v2", "ClusterQueue"), "f.yaml: ClusterQueue x: apiVersion: .* not supported"),
         (manifest("v1", "Node", name=""), "metadata.name"),
-        (manifest("v1", "Node", status={"capacity": {"cpu": "8 cores"}}), "Node x: status.capacity.*not a quantity"),
+        (
+            manifest("v1", "Node", status={"capacity": {"cpu": "8 cores"}}),
+            r"Node x: status.capacity\[cpu\].*not a quantity",
+        ),
+        (
+            manifest("v1", "Node", metadata={"name": "x", "labels": {"a": "b", "spot": True}}),
+            r"labels\[spot\].*in quotes",
+        ),
+        (manifest("v1", "Nodes"), "Did you mean 'Node'"),
+        (manifest("v1", "\uff2e\uff4f\uff44\uff45"), "is not a kind"),
         (manifest("batch/v1", "Job", spec={"template": {}, "parallelism": 10**9}), "spec.parallelism: .* 1,000,000"),
         (manifest("apps/v1", "Deployment", spec={"replicas": 10**9}), "replicas: .* 1,000,000"),
     ],

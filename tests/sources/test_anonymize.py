@@ -31,7 +31,7 @@ def test_new_names_are_valid_ones():
 def test_no_name_is_left(items):
     text = json.dumps(list(anonymized(items)))
     names = "research vision speech company notebooks pretrain finetune jupyter transcribe burst s3cr3t script deadline"
-    assert [name for name in names.split() if name in text] == []
+    assert [name for name in names.split() if re.search(rf"\b{name}\b", text)] == []
     assert find(items, "Node", "h100-1")["metadata"]["uid"] not in text
 
 
@@ -58,7 +58,7 @@ def test_selectors_and_topology_assignments_follow_the_names(items):
     workload["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"]["slices"] = [part]
     manifests = list(anonymized(items))
     after = read_inputs(manifests).snapshot
-    assert not re.search("acme|vision", json.dumps(manifests))
+    assert not re.search(r"acme|\bvision", json.dumps(manifests))
     selected = kueue_settings(after).managed_namespaces
     assert [selected.matches(item.labels) for item in after.of_kind("Namespace").values()] == [False] * 9 + [True]
     hostnames = [

@@ -82,6 +82,8 @@ SPELLINGS = {
     "UTF-16BE": lambda items: ("\ufeff" + json.dumps(as_list(items))).encode("utf-16-be"),
     "JSON Lines": lambda items: "\n".join(map(json.dumps, items)),
     "keys in another order": lambda items: json.dumps([dict(reversed(item.items())) for item in items]),
+    "whole numbers with a point": lambda items: json.dumps(json.loads(json.dumps(items), parse_int=float)),
+    "in a Markdown fence": lambda items: f"```yaml\n{dump_documents([as_list(items)])}```\n",
     "lists in a list": lambda items: json.dumps(as_list(list(halves(items)))),
     "JSON among warnings": lambda items: "".join(f"Warning: old\n{json.dumps(half)}\n" for half in halves(items)),
     "YAML documents": lambda items: "---\n# Source: chart/templates/a.yaml\n---\n" + dump_documents(items),
