@@ -83,7 +83,7 @@ def known_kind(api_version: str, kind: str) -> str:
         raise InputError(f"{api_version} has no kind {kind}", field="apiVersion", mend=mend)
     siblings = {known.lower(): known for known, its_group in GROUPS.items() if its_group == group}
     if nearest := get_close_matches(
-        kind.lower(), siblings, n=1, cutoff=0.8 if api_version and group in _BUILT_IN_GROUPS else 0.9
+        kind.lower(), siblings, n=1, cutoff=0.85 if api_version and group in _BUILT_IN_GROUPS else 0.9
     ):
         raise InputError(f"{kind!r} is not a kind", field="kind", mend=f"Did you mean {siblings[nearest[0]]!r}?")
     if api_version and not (kind.isascii() and kind.replace("-", "").isalnum()):

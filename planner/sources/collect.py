@@ -34,7 +34,9 @@ _DECODERS = {
 _USUAL_START = re.compile(rb'\{\s*"apiVersion":\s*"([\w./-]*)",\s*"kind":\s*"(\w+)"')
 _MARKS = (b"apiVersion", b"kind", b"controllerManager", b"managerConfig", b"gitVersion", b"items")
 _TEMPLATE = re.compile(rb"\{\{-? *(?:\.Values|\.Release|\.Chart|include |if |range |template |with |toYaml )")
-_SHAPE = re.compile(rb"""^[\s{\[-]*["']?(?:apiVersion|kind)["']?\s*:|"apiVersion"\s*:|^managerConfig:""", re.MULTILINE)
+_SHAPE = re.compile(
+    rb"""^[ {\[-]{0,40}["']?(?:apiVersion|kind)["']?\s*:|"apiVersion"\s*:|^managerConfig:""", re.MULTILINE
+)
 _KIND_OF_FILE = {plural(kind): kind for kind in TYPED_KINDS}
 _PODS_OF_NAMESPACE = re.compile(
     r"(?:^|/)(?:namespaces/([^/]+)/(?:core/pods|pods/[^/]+/[^/]+)|cluster-resources/pods/([^/]+))\.(?:json|yaml)$"

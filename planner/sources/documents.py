@@ -23,7 +23,7 @@ _NOISE = (
     rb"|\$ (?:kubectl|oc) )[^\n]*"
 )
 _NOISE_LINE = re.compile(_NOISE)
-_BETWEEN_JSON = re.compile(rb"(?:\s+|\xef\xbb\xbf|---|" + _NOISE + rb")*+")
+_BETWEEN_JSON = re.compile(rb"(?:\s+|\xef\xbb\xbf|---|" + _NOISE + rb")*")
 _TOP_LEVEL_LINE = re.compile(rb"\n(?:[^ \n#-]|---)")
 _TOP_LEVEL_KEY = re.compile(rb"(\w+):")
 _BLOCK_ITEMS = re.compile(rb"items:\n( *- )")

@@ -31,7 +31,10 @@ _HEAD = 4096
 _MANIFEST_NAME = re.compile(r"\.(?:json|jsonl|ndjson|ya?ml)(?:\.(?:gz|bz2|xz))?$", re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r"\.(?:zip|tgz|tar(?:\.(?:gz|bz2|xz))?)$", re.IGNORECASE)
 _NEVER_READ = re.compile(r"(?:\.log|\blogs\.txt)(?:\.gz)?$|(?:^|/)secrets(?:\.json|\.ya?ml)$|/core/secrets/")
-_MANIFEST_START = re.compile(rb'^(?:apiVersion:|[\s{\[]{1,40}"(?:apiVersion|kind)")', re.MULTILINE)
+_PLAIN_NAME = re.compile(r"(?:^|[/\\])[^./\\~]*$|\.(?:txt|out)(?:\.gz)?$", re.IGNORECASE)
+_MANIFEST_START = re.compile(
+    r"""(?:(?:#.*|---.*|Warning: .*|\r?)\n)*(?:apiVersion:|kind:|[\s{\[]*"(?:apiVersion|kind)")"""
+)
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -107,6 +110,16 @@ def _reason_to_skip(inner_path: str, regular: bool) -> str:
     return "logs and Secrets are never read" if _NEVER_READ.search(inner_path) else ""
 
 
+def _may_hold_manifests(name: str, head: bytes) -> bool:
+    """`nodes.txt` counts if it starts like a manifest. A README's examples and an editor's backups never do."""
+    if _MANIFEST_NAME.search(name) or _ARCHIVE_NAME.search(name):
+        return True
+    encoding = next((encoding for bom, encoding in _BOMS if head.startswith(bom)), "utf-8")
+    return bool(_PLAIN_NAME.search(name)) and (
+        head.startswith(b"\x1f\x8b") or bool(_MANIFEST_START.match(head.decode(encoding, "ignore")))
+    )
+
+
 def _read_file(path: str, *, named: bool) -> Iterator[File]:
     try:
         with open(path, "rb") as stream:
@@ -170,11 +183,9 @@ class _Reader:
             raise InputError(problem, file=name, mend="Unpack it and name the result.")
         stream = io.BufferedReader(_Metered(source, report), _HEAD)
         head = stream.peek(_HEAD)
-        if not (named or _MANIFEST_NAME.search(name) or _ARCHIVE_NAME.search(name)):
-            encoding = next((encoding for bom, encoding in _BOMS if head.startswith(bom)), "utf-8")
-            if not (_MANIFEST_START.search(head.decode(encoding, "ignore").encode()) or head[:2] == b"\x1f\x8b"):
-                yield File(name, skipped="not a manifest")
-                return
+        if not (named or _may_hold_manifests(name, head)):
+            yield File(name, skipped="not a manifest")
+            return
         if head.startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ\x00")):
             with _damage_reported(name):
                 yield from self._open(_decompressed(stream, head), self._count_expanded, name, named, layers + 1)

@@ -155,13 +155,15 @@ def test_kubectls_errors_are_passed_on(tmp_path):
 
 def test_strays_in_a_folder_are_listed(tmp_path):
     write(tmp_path / "node.txt", dump_documents([NODE]))
-    write(tmp_path / "notes.md", "# Notes")
+    write(tmp_path / "notes.md", f"# Notes\n\n```yaml\n{dump_documents([NODE])}```\n")
+    write(tmp_path / "node.yaml.bak", dump_documents([NODE]))
+    write(tmp_path / "kubeconfig", "apiVersion: v1\nkind: Config\n")
     write(tmp_path / "scenario.yaml", {"name": "s", "steps": [{"apply": [NODE]}]})
     write(tmp_path / "tsconfig.json", '{"items": 1, /* x */ ')
     write(tmp_path / "templates/a.yaml", "apiVersion: v1\nkind: Node\nmetadata: {{ .Values.x }}")
     write(tmp_path / "secret.yaml", {"apiVersion": "v1", "kind": "Secret"})
     rows = {Path(row["file"]).name: row["status"] for row in read_inputs([tmp_path]).inputs if row["file"]}
-    skipped = ["notes.md", "scenario.yaml", "tsconfig.json", "a.yaml", "secret.yaml"]
+    skipped = ["notes.md", "node.yaml.bak", "kubeconfig", "scenario.yaml", "tsconfig.json", "a.yaml", "secret.yaml"]
     assert rows == {"node.txt": "read"} | dict.fromkeys(skipped, "skipped")
 
 
