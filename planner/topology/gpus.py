@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
+from math import lcm
 
 from planner.snapshot.caveats import CaveatKind
 from planner.topology.mig import GpuModel, Instance, slice_mask
@@ -103,6 +104,10 @@ class NodeGpus:
         return sum(not gpu.known for gpu in self.gpus)
 
     @cached_property
+    def inferred(self) -> bool:
+        return not self.counted or any(kind == "inferred" for kind, _ in self.notes)
+
+    @cached_property
     def healthy(self) -> Fraction:
         return self.installed - self.undescribed - self.unhealthy
 
@@ -122,3 +127,13 @@ class NodeGpus:
 
 def parts_of(index: int, layout: Iterable[Instance]) -> list[Part]:
     return [Part(index, profile.share, profile.name, start, profile.size) for start, profile in layout]
+
+
+def exact_sum(shares: Iterable[Fraction]) -> Fraction:
+    """Summed per denominator, which is several times quicker than adding fractions one by one."""
+    numerators: dict[int, int] = {}
+    for share in shares:
+        numerator, denominator = share.as_integer_ratio()
+        numerators[denominator] = numerators.get(denominator, 0) + numerator
+    common = lcm(*numerators)
+    return Fraction(sum(numerator * (common // denominator) for denominator, numerator in numerators.items()), common)

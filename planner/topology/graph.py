@@ -132,7 +132,7 @@ def _node_vertex(
         available = float(shape.healthy) if vertex["schedulable"] else 0.0
         vertex |= {"model": shape.model, "mode": shape.mode, "capacity": float(shape.installed), "available": available}
         vertex["held"] = nan if unknown else min(_sum(held), float(shape.installed))
-        vertex["inferred"] = not shape.counted or any(kind == "inferred" for kind, _ in shape.notes)
+        vertex["inferred"] = shape.inferred
     return vertex
 
 

@@ -1,0 +1,42 @@
+"""`cluster.hardware`: the physical GPUs, their partitions and their places."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from planner.analysis.hardware import hardware_table, slices_table
+from planner.analysis.hardware_world import gpu_use
+from planner.topology.graph import build_graph
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+    from planner.api.cluster import Cluster
+
+
+class Hardware:
+    """The fleet in physical GPUs. Call it for a row per node."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def __call__(self) -> pd.DataFrame:
+        """A row per node, with its model and place and the GPUs installed, available and held."""
+        return hardware_table(gpu_use(self._cluster.world))
+
+    def slices(self, node: str | Collection[str] | None = None) -> pd.DataFrame:
+        """A row per GPU or MIG partition, with its position and holder, on all nodes or those named."""
+        return slices_table(gpu_use(self._cluster.world), [node] if isinstance(node, str) else node)
+
+    def graph(self, depth: str = "partition", branch: str | None = None) -> nx.DiGraph[str]:
+        """A networkx tree: cluster, topology levels, node, GPU, MIG partition.
+
+        `depth` is `partition`, `gpu`, `node` or a level such as `rack`. `branch` keeps one node, rack or block.
+        Every vertex has `kind`, `name`, `capacity`, `available`, `held` and `inferred`.
+        """
+        use = gpu_use(self._cluster.world)
+        graph = build_graph(use.snapshot, use.holdings, depth=depth, branch=branch, unknown=use.unknown)
+        graph.graph["caveats"] = use.caveats
+        return graph

@@ -1,0 +1,54 @@
+"""Show where every installed GPU goes: held, unavailable, stranded, without quota or free."""
+
+from __future__ import annotations
+
+import argparse
+
+from planner.cli import common, output
+from planner.errors import InputError
+
+TEXT_ROWS = 200
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_snapshots(parser)
+    parser.add_argument(
+        "--by",
+        action="append",
+        metavar="GROUP",
+        help="also group by node, rack, block, team, queue, namespace, a topology level or a node label; repeatable",
+    )
+    views = parser.add_mutually_exclusive_group()
+    views.add_argument("--reasons", action="store_true", help="show only why GPUs are neither held nor free")
+    views.add_argument("--nodes", action="store_true", help="show the GPUs installed, available and held on each node")
+    views.add_argument("--slices", action="store_true", help="show each GPU and MIG partition with its holder")
+    common.add_formats(parser)
+
+
+def summarize(totals: dict[str, float]) -> str:
+    from planner.analysis.cells import readable
+    from planner.analysis.waste_ledger import HELD_BUCKETS
+
+    if not totals["installed"]:
+        return "The snapshot shows no GPUs."
+    held = sum(totals[bucket] for bucket in HELD_BUCKETS)
+    parts = {"held": held, "free": totals["free"], "stranded": totals["stranded"], "without quota": totals["no_quota"]}
+    parts |= {"unavailable": totals["unavailable"], "unknown": totals["unknown"]}
+    listed = ", ".join(f"{readable(gpus)} {name}" for name, gpus in parts.items() if gpus)
+    return f"{readable(totals['installed'])} GPU{'' if totals['installed'] == 1 else 's'} installed: {listed}."
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.by and (args.nodes or args.slices):
+        raise InputError("--by does not apply to --nodes or --slices", mend="Leave it out.")
+    cluster, by = common.load_cluster(args), args.by or "model"
+    if args.nodes or args.slices:
+        tables = [output.view(cluster.hardware() if args.nodes else cluster.hardware.slices(), limit=TEXT_ROWS)]
+    else:
+        reasons = cluster.waste.reasons(by if args.reasons else "model")
+        tables = [output.view(reasons, limit=TEXT_ROWS, empty="Every GPU is held or free.")]
+        if not args.reasons:
+            tables.insert(0, output.view(cluster.waste(by), limit=TEXT_ROWS))
+    totals = cluster.waste.totals()
+    output.emit(args, *tables, summary=summarize(totals))
+    return common.ANSWERED
