@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from types import NoneType, UnionType
@@ -80,6 +81,8 @@ def _read(data: Any, target: Any, field: str) -> Any:
         return data if isinstance(data, target) else _read_model(_mapping(data, field), target, field)
     if hasattr(data, "item"):  # a numpy scalar, such as a cell of one of our tables
         data = data.item()
+    if target is int and isinstance(data, str) and re.fullmatch("-?[0-9]{1,18}", data):
+        return int(data)  # as templates write it
     if target is str and not isinstance(data, str):
         require(type(data) in (int, Quantity), field, f"{data!r} is not text", "Write one value, in quotes.")
         return str(data)

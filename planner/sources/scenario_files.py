@@ -11,7 +11,6 @@ from typing import Any
 from planner.errors import InputError
 from planner.kube.yaml_text import dump_documents, parse_document
 from planner.sources.files import read_text
-from planner.sources.size_class_files import read_catalogue
 from planner.whatif.scenario import ScenarioPlan, locating, read_heading, read_step, split_step, write_plan
 from planner.whatif.steps.base import Step
 from planner.whatif.steps.basic import Apply
@@ -45,6 +44,8 @@ def step_from(key: str, value: Any, folder: Path = Path()) -> Step:
     if key == "submit" and isinstance(value, dict) and "manifest" in value:
         value["manifest"] = [manifest for manifest, _ in _manifests(value["manifest"], folder)]
     if isinstance(value, dict) and isinstance(value.get("catalogue"), str | PathLike):
+        from planner.sources.size_class_files import read_catalogue
+
         value["catalogue"] = read_catalogue(_resolved(value["catalogue"], folder))
     return read_step(key, value)
 

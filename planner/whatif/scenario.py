@@ -5,25 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any
 
 from planner.errors import InputError, suggest
 from planner.kube.strict import check_version, plain, read_strictly, require
-from planner.whatif.steps import basic, configuration, jobs, new_nodes, nodes, queues
 from planner.whatif.steps.base import Context, Expansion, Fields, Step
 
 VERSION = 1
-STEPS: dict[str, type[Step]] = {
-    step.KEY: step
-    for step in (
-        *(basic.Apply, basic.Delete, basic.Finish, basic.Requeue, basic.Wake, basic.Packing),
-        *(queues.SetQuota, queues.Patch, configuration.Exclude, configuration.Unexclude, configuration.Transform),
-        *(configuration.RemoveTransformation, configuration.MapDeviceClasses, configuration.QuotaCheckStrategy),
-        *(configuration.FeatureGates, configuration.SelectorPreCheck, configuration.Configure),
-        *(jobs.Submit, jobs.RoundUp, new_nodes.AddNodes, nodes.RemoveNodes, nodes.Fail, nodes.Drain, nodes.Cordon),
-        *(nodes.Uncordon, nodes.LabelNodes, nodes.TaintNodes, nodes.Repartition),
-    )
+_KEYS_BY_MODULE = {
+    "basic": "apply delete finish requeue wake packing",
+    "queues": "set_quota patch",
+    "configuration": "exclude unexclude transform remove_transformation map_device_classes quota_check_strategy "
+    "feature_gates selector_precheck configure",
+    "jobs": "submit round_up",
+    "new_nodes": "add_nodes",
+    "nodes": "remove_nodes fail drain cordon uncordon label_nodes taint_nodes repartition",
 }
+STEPS = {key: module for module, keys in _KEYS_BY_MODULE.items() for key in keys.split()}
+"""Each step's module, which is imported only when a scenario uses it: together they would slow every what-if."""
+
+
+def step_class(key: str) -> type[Step]:
+    members = vars(import_module(f"planner.whatif.steps.{STEPS[key]}")).values()
+    return next(
+        one for one in members if isinstance(one, type) and issubclass(one, Step) and vars(one).get("KEY") == key
+    )
 
 
 @dataclass(frozen=True)
@@ -53,10 +60,10 @@ def locating(file: str, index: int, key: str) -> Iterator[None]:
 
 def read_step(key: str, value: object) -> Step:
     """The step that `key: value` stands for."""
-    step = STEPS[key]
+    step = step_class(key)
     if isinstance(value, step):
         return value
-    if value is None or (value is True and step in (basic.Requeue, basic.Wake)):
+    if value is None or (value is True and key in ("requeue", "wake")):
         value = {}
     elif step.ALWAYS_BARE or (step.MAIN and not isinstance(value, Mapping)):
         value = {step.MAIN: value}

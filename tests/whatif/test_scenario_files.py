@@ -88,6 +88,11 @@ def test_a_file_without_version_or_name_is_of_version_1_and_named_after_itself(t
     assert Scenario.load(tmp_path / "quiet.yaml") == Scenario("quiet").requeue()
 
 
+def test_a_quoted_count_is_a_number_and_a_bare_number_may_be_a_name(tmp_path):
+    (tmp_path / "a.yaml").write_text("steps: [{drain: {rack: 7, count: '2'}}]")
+    assert Scenario.load(tmp_path / "a.yaml").steps == ("drain 2 nodes in rack 7",)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
