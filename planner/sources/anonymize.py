@@ -28,7 +28,8 @@ _VOCABULARY = """
     default kube system public node lease kueue controller manager config openshift operator cluster autoscaler status
     scheduler critical control plane app name metadata true false main head leader worker master launcher submitter
     job jobset pod rayjob raycluster pytorchjob mpijob statefulset leaderworkerset deployment extended resources
-    gpu nvidia mig parted device plugin accelerator agentpool rack block subblock zone region topology host hostname
+    gpu nvidia mig parted device plugin accelerator agentpool rack block sub subblock id rackid blockid size zone region
+    topology host hostname redis cleanup
     couldn assign flavors flavor to set insufficient unused quota for in more needed maximum capacity previously
     considered podsets requests current podset request doesn match affinity allow allows fit only out of any taint
     untolerated Quota reserved ClusterQueue LocalQueue The workload is admitted inactive exist Preempted accommodate

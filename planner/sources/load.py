@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +12,7 @@ from planner.kube.decode import plural
 from planner.kube.meta import Manifest
 from planner.kube.yaml_text import AliasBudget
 from planner.snapshot.caveats import Caveat
+from planner.snapshot.collector import collector_paused
 from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Provenance, Snapshot
 from planner.sources.collect import Collector, manifests_in, reason_not_to_parse
@@ -43,7 +42,7 @@ class Loaded:
 def read_inputs(inputs: Iterable[Input], *, kueue_version: str = "") -> Loaded:
     """Merge files, folders, archives, standard input (`-`) and manifests into one snapshot."""
     collector = Collector()
-    with _collection_paused():
+    with collector_paused():
         for one in _distinct(inputs):
             _collect(collector, one)
         objects, merge_caveats = collector.merger.merged()
@@ -84,18 +83,6 @@ def read_manifests(path: str | os.PathLike[str]) -> list[tuple[Manifest, str]]:
     if not found:
         raise _nothing_in(os.fspath(path), reason, "Give manifests, each with an apiVersion and a kind.")
     return found
-
-
-@contextmanager
-def _collection_paused() -> Iterator[None]:
-    """Loading makes millions of containers and no cycles, so the collector would only waste its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _distinct(inputs: Iterable[Input]) -> list[str | Manifest]:

@@ -4,11 +4,15 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from planner.analysis.hardware_world import gpu_ledger
 from planner.kube.yaml_text import dump_documents
 from planner.snapshot.settings import kueue_settings
 from planner.sources.anonymize import anonymized
 from planner.sources.load import read_inputs
 from planner.sources.renaming import WORD, ordered_renaming
+from planner.whatif.actions import Requeue
+from planner.whatif.states import state_of
+from planner.whatif.world import World
 from tests.sources.builders import find
 
 WORDS = st.text("019abzA_", min_size=1, max_size=4)
@@ -33,6 +37,25 @@ def test_no_name_is_left(items):
     names = "research vision speech company notebooks pretrain finetune jupyter transcribe burst s3cr3t script deadline"
     assert [name for name in names.split() if re.search(rf"\b{name}\b", text)] == []
     assert find(items, "Node", "h100-1")["metadata"]["uid"] not in text
+
+
+def answers(manifests):
+    """With each name replaced by its place in the order."""
+    world = World(read_inputs(manifests).snapshot)
+    nodes, flavors = (sorted(world.snapshot.of_kind(kind)) for kind in ("Node", "ResourceFlavor"))
+    ledger = [(nodes.index(entry.node), entry.model, entry.bucket, entry.gpus) for entry in gpu_ledger(world).entries]
+    world.step([Requeue()])
+    return ledger, [
+        (workload["state"], workload["pods_placed"], part["usage"], [*map(flavors.index, part["flavors"].values())])
+        for workload in state_of(world)["workloads"]
+        for part in workload["pod_sets"]
+    ]
+
+
+def test_no_answer_changes(items):
+    ledger, admitted = answers(items)
+    assert (sum(gpus for *_, gpus in ledger), len(admitted) > 5) == (74, True)
+    assert answers(anonymized(items)) == (ledger, admitted)
 
 
 def test_what_carries_meaning_stays(items):

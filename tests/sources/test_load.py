@@ -11,11 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from planner.analysis.hardware_world import gpu_ledger
 from planner.errors import InputError
 from planner.kube.yaml_text import dump_documents
 from planner.snapshot.settings import kueue_settings
 from planner.sources.coverage import missing_kinds
 from planner.sources.load import read_inputs, read_manifests
+from planner.whatif.states import state_of
+from planner.whatif.world import World
 from tests.sources.builders import as_list, contents, find, write
 
 COMPLETE_FORMS = "list-yaml per-kind managed-fields raw-api v1beta1 must-gather support-bundle powershell warning-line"
@@ -35,6 +38,15 @@ def test_every_form_gives_the_same_objects(forms, expected, form):
     assert contents(loaded.snapshot) == expected
     assert set(missing_kinds(loaded.snapshot)) <= {"LimitRange"}
     assert "s3cr3t" not in repr([list(loaded.snapshot.of_kind(kind).values()) for kind in loaded.snapshot.kinds])
+
+
+@pytest.mark.parametrize("form", [*COMPLETE_FORMS.split(), "cluster-info-dump"])
+def test_every_form_gives_the_same_answers(forms, form):
+    world, reference = (World(read_inputs([forms / name]).snapshot) for name in (form, "list-json"))
+    assert state_of(world) == state_of(reference)
+    assert gpu_ledger(world).total("unmeasured") == gpu_ledger(reference).total("unmeasured") > 0
+    if form != "cluster-info-dump":  # It has no MIG layout.
+        assert gpu_ledger(world).entries == gpu_ledger(reference).entries
 
 
 def test_all_forms_at_once_agree(forms, expected):
@@ -127,6 +139,7 @@ def test_without_pods_they_are_unknown(items):
 def test_the_pods_of_one_namespace_are_not_all_pods(items):
     loaded = read_inputs([item for item in items if item["kind"] != "Pod" or item["metadata"]["namespace"] == "vision"])
     assert not loaded.snapshot.lists("Pod")
+    assert gpu_ledger(World(loaded.snapshot)).total("free") == 0
     assert any("none for gpu-operator, research, speech" in caveat.message for caveat in loaded.caveats)
 
 
