@@ -21,6 +21,9 @@ from planner.kube.yaml_text import check_depth
 
 MAX_PODS = 1_000_000
 """In one pod set, job or topology assignment."""
+MAX_DEVICES = 100_000
+"""GPUs, MIG instances or shared replicas of one resource on one node."""
+_WHOLE_GPUS = ("nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu")
 
 TYPED_KINDS: dict[str, type[KubeObject]] = {
     model.KIND: model
@@ -176,6 +179,14 @@ def _check_workload(workload: workloads.Workload) -> None:
             _check_pods(domains, "status.admission.podSetAssignments[].topologyAssignment")
 
 
+def _check_node(node: core.Node) -> None:
+    for field, resources in (("capacity", node.status.capacity), ("allocatable", node.status.allocatable)):
+        for name, quantity in resources.items():
+            if (name in _WHOLE_GPUS or name.startswith("nvidia.com/mig-")) and quantity.value > MAX_DEVICES:
+                mend = f"A node may have up to {MAX_DEVICES:,}."
+                raise InputError(f"{quantity} is too many devices", field=f"status.{field}[{name}]", mend=mend)
+
+
 def completed(item: KubeObject, source: str, raw: Manifest | None = None) -> KubeObject:
     """Finish an object that was just decoded and that nothing else holds yet."""
     metadata, kind = item.metadata, type(item)
@@ -191,6 +202,8 @@ def completed(item: KubeObject, source: str, raw: Manifest | None = None) -> Kub
         _check_workload(item)
     elif isinstance(item, core.Job):
         _check_pods(item.spec.parallelism, "spec.parallelism")
+    elif isinstance(item, core.Node):
+        _check_node(item)
     force_setattr(item, "source", source)
     force_setattr(item, "raw", raw)
     return item

@@ -50,6 +50,7 @@ def test_the_two_node_pools_are_kept_apart():
             manifest("v1", "Node", metadata={"name": "x", "labels": {"a": "b", "spot": True}}),
             r"labels\[spot\].*in quotes",
         ),
+        (manifest("v1", "Node", status={"capacity": {"nvidia.com/gpu": "8G"}}), "8G is too many devices"),
         (manifest("v1", "Nodes"), "Did you mean 'Node'"),
         (manifest("v1", "\uff2e\uff4f\uff44\uff45"), "is not a kind"),
         (manifest("batch/v1", "Job", spec={"template": {}, "parallelism": 10**9}), "spec.parallelism: .* 1,000,000"),
