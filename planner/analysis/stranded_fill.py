@@ -7,7 +7,7 @@ from math import gcd, inf
 from operator import le
 
 Vector = tuple[int, ...]
-MAX_STEPS = 400
+MAX_STEPS = 1000
 
 
 def undominated(needs: Iterable[Vector], kinds: int) -> list[Vector]:

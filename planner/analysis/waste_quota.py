@@ -85,7 +85,7 @@ class QuotaLeft:
         for lot in sorted(lots, key=rank):
             charges = tuple(tuple(charge.items()) for charge in self._ways(lot, ()))
             alike.setdefault((lot.flavors, _unit(lot.part), lot.part.resource, charges), []).append(lot)
-        grants = {}
+        grants: dict[Lot, Grant] = {}
         for group in alike.values():
             units = sum((lots[lot] for lot in group), ZERO) / _unit(group[0].part)
             grants |= dict.fromkeys(group, self._take(group[0], units))

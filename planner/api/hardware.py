@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from planner.analysis.hardware import hardware_table, slices_table
+from planner.analysis.hardware_use import GpuUse
 from planner.analysis.hardware_world import gpu_use
 from planner.topology.graph import build_graph
 
@@ -14,6 +16,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from planner.api.cluster import Cluster
+    from planner.whatif.world import World
+
+# A cluster changes its world only inside trials, so what is worked out for one holds for as long as it lives.
+_USES: WeakKeyDictionary[World, GpuUse] = WeakKeyDictionary()
+
+
+def use_of(cluster: Cluster) -> GpuUse:
+    world = cluster._world
+    if world not in _USES:
+        _USES[world] = gpu_use(world)
+    return _USES[world]
 
 
 class Hardware:
@@ -24,11 +37,11 @@ class Hardware:
 
     def __call__(self) -> pd.DataFrame:
         """A row per node, with its model and place and the GPUs installed, available and held."""
-        return hardware_table(gpu_use(self._cluster.world))
+        return hardware_table(use_of(self._cluster))
 
     def slices(self, node: str | Collection[str] | None = None) -> pd.DataFrame:
         """A row per GPU or MIG partition, with its position and holder, on all nodes or those named."""
-        return slices_table(gpu_use(self._cluster.world), [node] if isinstance(node, str) else node)
+        return slices_table(use_of(self._cluster), [node] if isinstance(node, str) else node)
 
     def graph(self, depth: str = "partition", branch: str | None = None) -> nx.DiGraph[str]:
         """A networkx tree: cluster, topology levels, node, GPU, MIG partition.
@@ -36,7 +49,7 @@ class Hardware:
         `depth` is `partition`, `gpu`, `node` or a level such as `rack`. `branch` keeps one node, rack or block.
         Every vertex has `kind`, `name`, `capacity`, `available`, `held` and `inferred`.
         """
-        use = gpu_use(self._cluster.world)
+        use = use_of(self._cluster)
         graph = build_graph(use.snapshot, use.holdings, depth=depth, branch=branch, unknown=use.unknown)
         graph.graph["caveats"] = use.caveats
         return graph

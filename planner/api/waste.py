@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from planner.analysis.hardware_world import gpu_ledger
 from planner.analysis.waste import Grouping, reasons_table, waste_table
-from planner.analysis.waste_ledger import BUCKETS, Ledger
+from planner.analysis.waste_ledger import BUCKETS, Ledger, build_ledger
+from planner.api.hardware import use_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,11 @@ class Waste:
         self._cluster = cluster
 
     def _ledger(self) -> Ledger:
-        return gpu_ledger(self._cluster.world, self._cluster.activity)
+        cluster = self._cluster
+        ledger = build_ledger(use_of(cluster), cluster.activity)
+        return (
+            ledger if cluster.measured is None else Ledger(ledger.entries, (*ledger.caveats, *cluster.measured.caveats))
+        )
 
     def __call__(self, by: Grouping = "model") -> pd.DataFrame:
         """Every GPU once, by model and bucket.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import cache
 from math import isnan
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,7 @@ _SCALE = ("#e3eef8", *theme.SEQUENTIAL[1:4], "#0b4a8f")
 
 def _kept_kinds(graph: nx.DiGraph[str]) -> set[str]:
     """As deep as the page can bear."""
-    counts = pd.Series([kind for _, kind in graph.nodes(data="kind")]).value_counts()
+    counts = Counter(vertex["kind"] for vertex in graph.nodes.values())
     kinds, tiles = {"cluster", "level"}, counts.get("level", 0)
     for kind in ("node", "gpu", "partition"):
         tiles += counts.get(kind, 0)
@@ -52,7 +53,12 @@ def _color(vertex: dict[str, Any]) -> str:
         return _UNAVAILABLE
     if isnan(vertex["held"]):
         return _UNKNOWN
-    return str(sample_colorscale(list(_SCALE), min(round(vertex["held"] / vertex["capacity"], 2), 1))[0])
+    return _shade(min(round(vertex["held"] / vertex["capacity"], 2), 1))
+
+
+@cache
+def _shade(share: float) -> str:
+    return str(sample_colorscale(list(_SCALE), share)[0])
 
 
 def _add_key(made: go.Figure, colors: set[str]) -> None:
@@ -122,7 +128,7 @@ def rack_heat_map(table: pd.DataFrame, level: str = "rack") -> go.Figure:
     if cells["row"].nunique() > 40:
         each, rows_are = level, "block"
         groups = cells.assign(cell=cells["row"], row=named(cells, "block")).groupby(["row", "cell"], as_index=False)
-        cells = groups[["installed", "available", "held"]].agg(lambda values: values.sum(skipna=False))
+        cells = groups[["installed", "available", "held"]].agg(_known_sum)
     rows = _wrapped(cells)
     shares = [[_share(cell) for cell in row] for row in rows.values()]
     texts = [[_hover(cell) for cell in row] for row in rows.values()]
@@ -140,6 +146,10 @@ def rack_heat_map(table: pd.DataFrame, level: str = "rack") -> go.Figure:
     _add_key(made, used)
     made.update_xaxes(visible=False, range=[-0.5, max(width, 12) - 0.5])
     return made.update_yaxes(type="category", autorange="reversed", showgrid=False)
+
+
+def _known_sum(values: pd.Series[float]) -> float:
+    return values.sum(skipna=False)
 
 
 def _wrapped(cells: pd.DataFrame) -> dict[str, list[dict[Any, Any]]]:

@@ -22,7 +22,7 @@ from planner.topology.dialects import GpuLabels, read_labels
 from planner.topology.gpus import ONE, ZERO, Gpu, NodeGpus, Note, Part
 from planner.topology.migparted import snapshot_configs
 from planner.topology.plugin import Advertised, plugin_gpus
-from planner.topology.published import DeviceFacts, device_facts, gpu_devices, published_gpus, share_of
+from planner.topology.published import DeviceFacts, device_facts, gpu_devices, published_gpus, share_of, signature
 from planner.topology.resources import SHARED_SUFFIX, is_gpu_resource, profile_in, profile_share
 
 FLEET_KINDS = ("Node", "ResourceSlice", "ConfigMap", CATALOG_KIND)
@@ -180,21 +180,32 @@ class _Published:
         self.caveats: list[Caveat] = []
         self.renamed: dict[tuple[str, str, str], str] = {}
         """Devices whose name another pool on their node has too."""
-        devices: dict[str, list[tuple[Pool, Device]]] = {}
-        taken: dict[str, dict[str, Pool]] = {}
+        devices: dict[str, list[tuple[Pool, Sequence[Device]]]] = {}
+        taken: dict[str, set[str]] = {}
         for pool in device_index(snapshot).pools.values():
-            for node, device in gpu_devices(pool):
-                host = node or ATTACHED_PREFIX + pool.name
-                self.hosts.setdefault(pool.id, {})[device.name] = host
-                if taken.setdefault(host, {}).setdefault(device.name, pool) is not pool:
-                    name = self.renamed[pool.driver, pool.name, device.name] = f"{pool}/{device.name}"
-                    device = replace_fields(device, name=name)
-                devices.setdefault(host, []).append((pool, device))
+            for node, listed in gpu_devices(pool):
+                host, names = node or ATTACHED_PREFIX + pool.name, [device.name for device in listed]
+                own = self.hosts.setdefault(pool.id, {})
+                clashes = taken.setdefault(host, set()).intersection(names).difference(own)
+                for name in clashes:
+                    self.renamed[pool.driver, pool.name, name] = f"{pool}/{name}"
+                if clashes:
+                    listed = [replace_fields(d, name=f"{pool}/{d.name}") if d.name in clashes else d for d in listed]
+                own.update(dict.fromkeys(names, host))
+                taken[host].update(names)
+                devices.setdefault(host, []).append((pool, listed))
             if pool.id in self.hosts and not pool.usable:
                 effect = "Its GPUs count as unavailable, and it may have more than are listed."
                 self.caveats.append(Caveat("warning", f"Pool {pool}", f"The {pool.problem}. {effect}"))
         distinct: dict[tuple[DeviceFacts, ...], int] = {}
-        self.shape_of = {host: distinct.setdefault(device_facts(own), len(distinct)) for host, own in devices.items()}
+        by_signature: dict[object, int] = {}
+        self.shape_of: dict[str, int] = {}
+        for host, published in devices.items():
+            key = signature(published) or host
+            if key not in by_signature:
+                facts = device_facts((pool, device) for pool, listed in published for device in listed)
+                by_signature[key] = distinct.setdefault(facts, len(distinct))
+            self.shape_of[host] = by_signature[key]
         self.shapes = list(distinct)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from planner.errors import InputError, suggest
 from planner.kube.core import Node
+from planner.snapshot.collector import collector_paused
 from planner.snapshot.snapshot import Snapshot
 from planner.topology.fleet import fleet
 from planner.topology.gpus import NodeGpus, Part
@@ -39,6 +40,7 @@ def holder_names(held: Sequence[Held]) -> Attributes:
     return dict(zip(("holder", "workload", "queue"), joined, strict=True))
 
 
+@collector_paused()
 def build_graph(
     snapshot: Snapshot,
     holdings: Iterable[Holding] = (),

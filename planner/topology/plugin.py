@@ -62,6 +62,7 @@ class _Reading:
 
     def result(self) -> NodeGpus:
         aliases = self._neuron_aliases()
+        self._forget_withdrawn()
         if self.labels.config and self.labels.config_state not in ("", "success"):
             state = f"The MIG config {self.labels.config} is in state {self.labels.config_state}"
             self.notes.append(("warning", f"{state}, so what is advertised may be about to change."))
@@ -85,6 +86,17 @@ class _Reading:
         offered = {name: self.offered.get(name, 0) for name in self.worth}
         identity = self.geometry, self.labels.product
         return NodeGpus(model, self.mode, gpus, *identity, self.worth, offered, unhealthy, self.counted, (*self.notes,))
+
+    def _forget_withdrawn(self) -> None:
+        """After a change of layout the kubelet keeps the old resources' capacity for a while, none allocatable."""
+        offered = {name: units for name, units in self.capacity.items() if self.offered.get(name)}
+        replicas = self.labels.replicas or 1
+        shares = (
+            (profile_share(profile_in(name)) or ONE) * units if profile_in(name) else Fraction(units, replicas)
+            for name, units in self.capacity.items()
+        )
+        if offered and self.labels.physical and sum(shares) > self.labels.physical:
+            self.capacity = offered
 
     def _neuron_aliases(self) -> dict[str, tuple[str, int]]:
         """Neuron advertises the same chips under several names, which must not add up."""
@@ -210,7 +222,7 @@ class _Reading:
                 self._add_split(counts, offers)
 
     def _reconstruct(self, totals: Counter[str], room: int) -> list[dict[str, int]]:
-        why = "No mig-parted config in the snapshot matches what is advertised"
+        why = "No applied mig-parted config in the snapshot matches what is advertised"
         self.notes.append(("inferred", f"{why}, so the MIG layout of each GPU is reconstructed from the totals."))
         if not self.labels.physical:
             self.notes.append(("inferred", "No label gives the physical count; it is the fewest GPUs that would do."))
@@ -235,6 +247,11 @@ class _Reading:
         count = self.labels.physical or 0
         if count and len(self.gpus) > count:
             self.notes.append(("warning", f"Labels count {count} GPUs, but what is advertised takes {len(self.gpus)}."))
+            if self.mode == "mig-mixed":
+                self.notes.append(
+                    ("inferred", "Whole GPUs and MIG instances that cannot all exist count by the label.")
+                )
+                del self.gpus[count:]
         while len(self.gpus) < count:
             self._add([Part(len(self.gpus), ONE, healthy=False)])
 

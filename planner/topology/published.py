@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
@@ -21,6 +21,7 @@ from planner.topology.resources import profile_share
 
 _GPU_DRIVER = re.compile(r"(gpu|tpu|neuron|gaudi)\..*")
 _GPU_NAME = re.compile(r"gpu-(\d+)(?=-|$)")
+_TELLING_NAME = re.compile(r"gpu-\d+(-mig-[\w.-]+-\d+-\d+)?")
 _SLICE = re.compile(r"memory-?[sS]lice-?(\d{1,2})")
 _PRODUCT_ATTRIBUTES = ("productName", "model", "product")
 
@@ -50,13 +51,36 @@ def _slices(names: tuple[str, ...]) -> tuple[int, ...]:
     return tuple(sorted(int(match[1]) for match in map(_SLICE.fullmatch, names) if match))
 
 
-def gpu_devices(pool: Pool) -> Iterator[tuple[str, Device]]:
-    """The pool's accelerators, each with its node; empty for one that is attached over the network."""
+def gpu_devices(pool: Pool) -> Iterator[tuple[str, Sequence[Device]]]:
+    """The pool's accelerators by node, which is empty for those that are attached over the network."""
     all_count = _GPU_DRIVER.fullmatch(pool.driver) is not None
     for item in pool.slices:
-        for device in item.spec.devices:
-            if all_count or text_attribute(device, pool.driver, "type") in ("gpu", "mig"):
-                yield item.spec.node_name or device.node_name, device
+        devices: Sequence[Device] = item.spec.devices
+        if not all_count:
+            devices = [each for each in devices if text_attribute(each, pool.driver, "type") in ("gpu", "mig")]
+        if item.spec.per_device_node_selection:
+            yield from ((device.node_name, [device]) for device in devices)
+        elif devices:
+            yield item.spec.node_name, devices
+
+
+@lru_cache(maxsize=256)
+def _telling(names: tuple[str, ...]) -> bool:
+    return all(map(_TELLING_NAME.fullmatch, names))
+
+
+def signature(published: Iterable[tuple[Pool, Sequence[Device]]]) -> tuple[object, ...] | None:
+    """Equal for nodes with equal facts, and far quicker to read. Only NVIDIA's device names tell enough for one."""
+    found: list[object] = []
+    for pool, devices in published:
+        names = tuple([device.name for device in devices])
+        products = tuple([device.attributes.get("productName") for device in devices])
+        if pool.driver != "gpu.nvidia.com" or not _telling(names) or not all(products):
+            return None
+        if any(device.taints or device.allow_multiple_allocations for device in devices):
+            return None
+        found.append((names, products, pool.usable))
+    return tuple(found)
 
 
 def _drawn(device: Device, pool: Pool) -> Fraction | None:

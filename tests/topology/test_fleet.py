@@ -109,6 +109,35 @@ def test_what_is_installed_and_not_allocatable_is_unhealthy(labels, capacity, al
     assert (shape.installed, shape.unhealthy) == (8, unhealthy)
 
 
+@pytest.mark.parametrize(("allocatable", "split"), [(0, 2), (2, 0)])
+def test_resources_left_from_another_layout_add_no_gpus(allocatable, split):
+    shape = fleet(snapshot_of(node("n", nvidia(A100, 2), {GPU: 2, MIG_1G: 14}, {GPU: allocatable}))).nodes["n"]
+    assert (shape.installed, shape.unhealthy, sum(gpu.mig for gpu in shape.gpus)) == (2, 0, split)
+
+
+def test_nodes_that_differ_in_a_taint_are_read_apart():
+    (tainted,) = published("h100-80gb-whole", "b")
+    tainted["spec"]["devices"][2]["taints"] = [{"key": "xid", "effect": "NoSchedule"}]
+    nodes = fleet(snapshot_of(node("a"), node("b"), *published("h100-80gb-whole", "a"), tainted)).nodes
+    assert [shape.unhealthy for shape in nodes.values()] == [0, 1]
+
+
+def test_pools_on_one_node_may_name_their_devices_alike():
+    (first,), (second,) = published("h100-80gb-whole"), published("h100-80gb-whole")
+    second["metadata"]["name"] = second["spec"]["pool"]["name"] = "second"
+    gpus = fleet(snapshot_of(node(), first, second))
+    assert gpus.installed == 16
+    assert gpus.part(result("gpu-0")) is not gpus.part(DeviceResult("r", "gpu.nvidia.com", "second", "gpu-0"))
+
+
+def test_gpus_on_the_network_count_once_under_their_pool():
+    (attached,) = published("h100-80gb-whole")
+    attached["spec"] |= {"nodeName": "", "allNodes": True}
+    gpus = fleet(snapshot_of(node("a"), node("b"), attached))
+    assert {name: shape.installed for name, shape in gpus.nodes.items()} == {"pool:n": 8}
+    assert gpus.gpus_held("a", {}, [result("gpu-0")]) == 1
+
+
 def test_a_count_that_nothing_gives_is_a_caveat():
     gpus = fleet(snapshot_of(node(labels=nvidia(f"{A100}-MIG-INVALID", 0), capacity={GPU: 0})))
     assert not gpus.nodes["n"].counted
