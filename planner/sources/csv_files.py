@@ -52,14 +52,17 @@ class CsvTable:
         known = {plain_name(spelling): name for name, others in columns.items() for spelling in (*others, name)}
         self._find_header(known)
         self._positions: dict[str, int] = {}
-        for position, heading in enumerate(self.header):
-            if (name := known.get(plain_name(heading))) and self._positions.setdefault(name, position) != position:
-                problem = f"the columns {self.header[self._positions[name]]!r} and {heading!r} both give {name}"
-                raise InputError(problem, file=file, object=f"line {self._header_line}", mend="Remove one.")
+        twins = [
+            (name, position)
+            for position, heading in enumerate(self.header)
+            if (name := known.get(plain_name(heading))) and self._positions.setdefault(name, position) != position
+        ]
         if absent := [name for name in required if name not in self._positions]:
             mend = f"The header must name {', '.join(required)}; it has {', '.join(self.header)[:200]}."
             raise InputError(f"there is no column {' or '.join(absent)}", file=file, mend=mend)
         self._read_rows()
+        for name, position in twins:
+            self._merge(name, position)
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -115,7 +118,7 @@ class CsvTable:
     ) -> NDArray[np.float64]:
         codes, texts = self.coded(column)
         try:
-            values = parse(texts)[codes]
+            values: NDArray[np.float64] = parse(texts)[codes]
         except BadValue as bad:
             row = int(np.argmax(codes == texts.index(bad.text)))
             raise self.error(row, column, bad.problem, bad.mend) from None
@@ -174,12 +177,24 @@ class CsvTable:
         self._kept = np.flatnonzero(self._data_rows(columns, len(columns[0][0])))
         self._columns = [_compact(codes[self._kept], texts) for codes, texts in columns]
 
+    def _merge(self, name: str, twin: int) -> None:
+        """Two spellings of a column are one column if no row fills them differently."""
+        codes, texts = self.coded(name)
+        other_codes, other_texts = self._columns[twin]
+        numbers = {text: code for code, text in enumerate(dict.fromkeys([*texts, *other_texts, ""]))}
+        other = np.array([numbers[text] for text in other_texts], np.int32)[other_codes]
+        merged = np.where(codes == np.int32(numbers[""]), other, codes)
+        if (differ := (other != numbers[""]) & (other != merged)).any():
+            problem = f"disagrees with the column {self.header[self.position(name)]!r}, and both give {name}"
+            raise self.error(int(np.argmax(differ)), twin, problem, "Remove or rename one of the two columns.")
+        self._columns[self.position(name)] = _compact(merged, list(numbers))
+
     def _data_rows(self, columns: list[tuple[NDArray[np.integer], list[str]]], rows: int) -> NDArray[np.bool_]:
         """Not blank rows, comments, the header again where files were joined, or a last row of totals."""
 
         def where(position: int, test: Callable[[str], bool]) -> NDArray[np.bool_]:
             codes, texts = columns[position]
-            return np.fromiter(map(test, texts), bool, len(texts))[codes]
+            return np.fromiter(map(test, texts), bool, len(texts)).take(codes)
 
         filled, repeated = np.zeros(rows, np.int32), np.ones(rows, bool)
         for position, heading in enumerate(self.header):

@@ -90,7 +90,7 @@ def test_times(text):
         ("name,amount,at\na,1,12:00\n", "is not a date and time"),
         ("name,amount,at\na,1,2026-03-14 12:00 CST\n", "time zone CST"),
         ("name,amount,at\na,1,1.77E+09\n", "rounded"),
-        ("name,job\n", "both give name"),
+        ("name,job\na,\n,b\nc,d\n", "line 4: job: .d. disagrees .* both give name"),
         ("amount\n1\n", "no column name"),
         ("a,1\n", "no row is a header"),
         ("", "it is empty"),

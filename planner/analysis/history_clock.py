@@ -1,0 +1,31 @@
+"""When a snapshot was taken, by its own account. A file's date changes when it is copied, so it is never used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from planner.kube.core import Node
+from planner.kube.pods import Pod
+from planner.kube.queues import ClusterQueue
+from planner.kube.workloads import Workload
+from planner.snapshot.snapshot import Snapshot
+
+
+def snapshot_time(snapshot: Snapshot) -> datetime | None:
+    """Its capture time, else the newest event that it records, which is a little earlier."""
+    moment = snapshot.provenance.captured_at or max(filter(None, _events(snapshot)), default=None)
+    return moment.astimezone(UTC) if moment else None
+
+
+def _events(snapshot: Snapshot) -> Iterator[datetime | None]:
+    # Deletion and requeue times lie in the future, so they are left out.
+    for kind in snapshot.kinds:
+        yield from (item.metadata.creation_timestamp for item in snapshot.of_kind(kind).values())
+    yield from (pod.status.start_time for pod in snapshot.all(Pod).values())
+    for conditions in (
+        *(node.status.conditions for node in snapshot.all(Node).values()),
+        *(workload.status.conditions for workload in snapshot.all(Workload).values()),
+        *(queue.status.conditions for queue in snapshot.all(ClusterQueue).values() if queue.status),
+    ):
+        yield from (condition.last_transition_time for condition in conditions)

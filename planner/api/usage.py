@@ -1,0 +1,124 @@
+"""`cluster.usage`: what the held GPUs were measured to do."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from planner.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from planner.analysis.usage_join import Measured
+    from planner.api.cluster import Cluster
+    from planner.sources.prices import PriceSource
+    from planner.sources.prometheus import Prometheus
+
+DEFAULT_WINDOW = "7d"
+"""Of a query to Prometheus. Files are read whole."""
+
+
+def measure(
+    cluster: Cluster,
+    sources: Iterable[str | os.PathLike[str] | Prometheus],
+    *,
+    prices: PriceSource | None = None,
+    window: str = "",
+    idle_below: float = 0.01,
+    metric: str = "",
+    progress: Callable[[str], None] | None = None,
+) -> Measured:
+    """Read DCGM exporter data and join it to the cluster's pods.
+
+    Parameters
+    ----------
+    sources
+        Files, folders, Prometheus URLs or `Prometheus` objects.
+    prices
+        A price table's path, or prices of a GPU-hour by model.
+    window
+        Use only this much of the newest data, such as `24h`.
+    idle_below
+        A sample with less activity than this, from 0 to 1, is idle.
+    metric
+        The metric of series that have no name.
+    """
+    from planner.analysis.hardware_world import gpu_use
+    from planner.analysis.usage_join import join
+    from planner.sources.metrics import read_metrics
+    from planner.sources.prices import read_prices
+    from planner.sources.prometheus import Prometheus, duration_seconds, query_metrics
+
+    seconds = duration_seconds(window or DEFAULT_WINDOW, "window")
+    table = read_prices(prices) if prices else None
+    mend = "Give a file of DCGM exporter data, or the URL of a Prometheus."
+    read = []
+    for source in sources:
+        if isinstance(source, Prometheus) or (isinstance(source, str) and "://" in source):
+            server = Prometheus(source) if isinstance(source, str) else source
+            read.append(query_metrics(server, seconds, cluster.snapshot.provenance.captured_at, progress))
+        elif isinstance(source, str | os.PathLike) and os.fspath(source):
+            read.append(read_metrics(source, metric))
+        else:
+            raise InputError(f"{source!r:.60} is not a source of metrics", mend=mend)
+    if not read:
+        raise InputError("no source of metrics is given", mend=mend)
+    use = gpu_use(cluster.world)
+    return join(
+        use.snapshot, use.held, read, idle_below=idle_below, last_seconds=seconds if window else None, prices=table
+    )
+
+
+class Usage:
+    """Measured use, after `Cluster.with_metrics`. Call it for who holds idle GPUs."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def _measured(self) -> Measured:
+        measured: Measured | None = self._cluster.measured
+        if measured is None:
+            mend = 'Add DCGM exporter data first: cluster.with_metrics("metrics.json").usage().'
+            raise InputError("a snapshot does not say what GPUs do", mend=mend)
+        return measured
+
+    def __call__(self, by: str = "workload") -> pd.DataFrame:
+        """Idle GPU-hours and their coverage, the most first, by `workload`, `pod`, `queue`, `namespace` or `model`."""
+        from planner.analysis.usage import usage
+
+        return usage(self._measured(), by)
+
+    def totals(self) -> dict[str, float | None]:
+        """The table's measures for the whole cluster. None is unknown."""
+        from planner.analysis.usage import totals
+
+        return totals(self._measured())
+
+    def summary(self) -> str:
+        """The idle GPU-hours, the window and the coverage, in words."""
+        from planner.analysis.usage import summary
+
+        return summary(self._measured())
+
+    def mig_candidates(self, headroom: float = 0.1) -> pd.DataFrame:
+        """Whole-GPU jobs whose peak memory, plus this share of it, and whose activity fit a MIG profile.
+
+        Observed memory is not required memory, so these are jobs to try on a slice.
+        """
+        from planner.analysis.usage_mig import mig_candidates
+
+        return mig_candidates(self._measured(), headroom)
+
+    def devices(self) -> pd.DataFrame:
+        """The activity and peak memory of each GPU and MIG instance, held or not."""
+        from planner.analysis.usage import devices
+
+        return devices(self._measured())
+
+    def timeline(self) -> pd.DataFrame:
+        """How many held GPUs were busy and idle, through the window."""
+        from planner.analysis.usage import timeline
+
+        return timeline(self._measured())
