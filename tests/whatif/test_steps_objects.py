@@ -15,6 +15,7 @@ from tests.whatif.steps_support import DATA, Expanded, differences, dump, with_o
 
 RACK = "example.com/rack"
 H100_GPUS = "spec.resourceGroups.0.flavors.0.resources.2"
+GROUPED_POD = {"kind": "Pod", "metadata": {"name": "a", "labels": {"kueue.x-k8s.io/pod-group-name": "g"}}}
 SERVER_SET = {"status", *(f"metadata.{key}" for key in ("uid", "resourceVersion", "generation", "creationTimestamp"))}
 
 
@@ -210,6 +211,7 @@ def test_a_rack_name_that_two_blocks_use_needs_its_block():
         (Scenario().requeue(workloads="vision/finetun"), "Did you mean 'vision/finetune'"),
         (Scenario().submit(queue="main", gpus=1), "Name one of research/main, speech/main, vision/main"),
         (Scenario().submit(queue="vision", gpus=1, priority="urgentest"), "there is no priority class"),
+        (Scenario().submit(2, manifest=GROUPED_POD), "copies of a pod group"),
         (Scenario().drain("h100-9"), "there is no Node 'h100-9'"),
         (Scenario().drain(rack="r7"), "no chosen node is in a rack 'r7'"),
         (Scenario().drain(selector=f"{RACK}=r11"), f"Did you mean '{RACK}=r1'"),

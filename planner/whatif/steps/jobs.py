@@ -31,6 +31,7 @@ from planner.whatif.steps.manifests import section, title_of
 MAX_JOBS = 100_000
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+POD_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
 PROPOSAL = Caveat("proposal", "size classes", "Workload size classes are this planner's own, and no part of Kueue.")
 _COMPANIONS = TYPED_KINDS.keys() - {"Job", "Pod", "Workload"} | {"Service", "Secret", "PersistentVolumeClaim"}
 """Kinds that come with a job and are applied once, however many copies of it there are."""
@@ -138,6 +139,10 @@ class Submit(Shape, Step, frozen=True, kw_only=True):
                     section(manifest, "metadata")["namespace"] = namespace
         for index, job in enumerate(map(_as_new, jobs)):
             metadata = job["metadata"]
+            grouped = self.count > 1 and POD_GROUP_LABEL in (metadata.get("labels") or ())
+            require(
+                not grouped, "count", "copies of a pod group would all join that one group", "Submit a Job instead."
+            )
             if job["kind"] == "Workload":
                 section(job, "spec").update({"queueName": queue.name} if queue else {})
                 require(not label, "priority", "a Workload states its own", "Set it in the manifest.")
