@@ -29,7 +29,7 @@ def gpu_use(world: World) -> GpuUse:
     """A copy: it stays as it is when the world changes."""
     with collector_paused():
         snapshot, pods = world.snapshot, world.pods
-        holdings = list(_holdings(world)) if world.pods_known else []
+        holdings = list(_holdings(world))
         unknown, missing = _unknown(world)
         queues = world.kueue.cache.forest.queues
         usage_known = world.is_design or world.loaded.lists("Workload")
@@ -51,6 +51,8 @@ def _holdings(world: World) -> Iterator[Holding]:
         for pod in pods.values():
             if not pod.claims and not any(map(is_gpu_resource, pod.requests)):
                 continue
+            if pod.predicted and not world.pods_known:
+                continue
             if (info := pod.workload) is None:
                 workload, queue = None if workloads_listed else _unlisted_workload(pod), ""
             else:
@@ -58,7 +60,7 @@ def _holdings(world: World) -> Iterator[Holding]:
                     names[info.key] = world.owners.id_of(info), world.kueue.cluster_queue_of(info) or ""
                 workload, queue = names[info.key]
             yield Holding(node, pod.key, workload, queue, pod.requests, pod.results if pod.claims else ())
-    for key, claim in world.pods.claims.items():
+    for key, claim in world.pods.claims.items() if world.pods_known else ():
         if not any(world.pods.by_key[user].node for user in claim.users):
             host = next(filter(None, map(gpus.host, claim.results)), "")
             yield Holding(host, key, None, "", {}, claim.results)
@@ -77,7 +79,7 @@ def _unlisted_workload(pod: PodRecord) -> str | None:
 def _unknown(world: World) -> tuple[frozenset[str], list[Caveat]]:
     nodes = fleet(world.snapshot).nodes
     if not world.pods_known:
-        message = "The snapshot has no Pods, so it does not say who holds the GPUs. None is shown as free."
+        message = "The snapshot lacks some or all Pods, so it does not say who holds every GPU. None is shown as free."
         return frozenset(nodes), [Caveat("missing", "Pod", message)] if nodes else []
     unknown = [
         name for name, shape in nodes.items() if shape.has_devices and any(map(_lacks_claims, world.pods.on(name)))

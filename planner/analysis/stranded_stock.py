@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 from math import lcm
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from planner.topology.holdings import Held
 
 _MEDIA_ENGINES = 1 << 128
 """Stands in a mask of slices for the engines that only one instance can have."""
+_MAX_STATES = 10_000
+"""Far more than any real GPU has, so only made-up ResourceSlices reach it."""
 Cut = tuple[int, int, int]
 """A candidate partition: its mask, kind and ticks."""
 
@@ -108,7 +111,7 @@ def _best_cut(cuts: tuple[Cut, ...], held: int, scale: int, many: bool) -> tuple
     best: dict[tuple[int, int], tuple[int, ...]] = {(held, 0): ()}
     sign = 1 if many else -1
     for mask, kind, ticks in cuts:
-        for (used, total), kinds in list(best.items()):
+        for (used, total), kinds in list(islice(best.items(), _MAX_STATES)):
             if not used & mask and total + ticks <= scale:
                 key, more = (used | mask, total + ticks), (*kinds, kind)
                 if key not in best or sign * len(more) > sign * len(best[key]):

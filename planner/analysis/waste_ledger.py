@@ -17,6 +17,7 @@ from planner.kube.quantity import amounts
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
 from planner.snapshot.nodes import MAX_NODE_AMOUNT, node_index
+from planner.snapshot.settings import kueue_settings
 from planner.topology.fleet import fleet, name_some
 from planner.topology.gpus import ZERO, NodeGpus, exact_sum
 from planner.topology.holdings import Held
@@ -103,7 +104,7 @@ class _Unheld:
         self._use, snapshot = use, use.snapshot
         self._index, self._fleet = node_index(snapshot), fleet(snapshot)
         self.entries: list[Entry] = []
-        self.caveats: list[Caveat] = []
+        self.caveats = list(kueue_settings(snapshot).caveats)
         finder = DeviceFinder(snapshot)
         self._shapes = Shapes(snapshot, finder)
         for name, held in use.held.items():
@@ -115,6 +116,9 @@ class _Unheld:
         for name, shape in self._fleet.nodes.items():
             self._divide(name, shape)
         self._divide_usable(finder)
+        if snapshot.of_kind("DeviceTaintRule"):
+            message = "DeviceTaintRule objects are not modelled, so the GPUs that they taint count as healthy."
+            self.caveats.append(Caveat("not_modelled", "DeviceTaintRule", message))
         if rough := sorted({shape.model for shape, filler in self._fillers.items() if filler.knapsack.cut_short}):
             message = "The search for the best filling of some nodes was cut short, so less may be stranded."
             self.caveats.append(Caveat("inferred", ", ".join(rough), message))
@@ -183,6 +187,8 @@ class _Unheld:
             kinds = ("ClusterQueue", "ResourceFlavor", *(("DeviceClass",) if lot.part.device else ()))
             missing = {kind for kind in kinds if not snapshot.lists(kind)}
             missing |= {"Workload"} if self._use.quota_usage is None else set()
+            if lot.part.device and reason == "not_covered" and kueue_settings(snapshot).origin is None:
+                missing.add("Configuration")
             lacking |= missing
             for name, gpus in nodes:
                 if missing:

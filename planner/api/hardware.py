@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from planner.api.cluster import Cluster
     from planner.whatif.world import World
 
+_BESIDE_THE_POINT = {"Namespace", "Job", "PriorityClass", "WorkloadPriorityClass", "LimitRange", "RuntimeClass"}
+"""Kinds whose absence changes no count of GPUs."""
 # A cluster changes its world only inside trials, so what is worked out for one holds for as long as it lives.
 _USES: WeakKeyDictionary[World, GpuUse] = WeakKeyDictionary()
 
@@ -25,7 +28,10 @@ _USES: WeakKeyDictionary[World, GpuUse] = WeakKeyDictionary()
 def use_of(cluster: Cluster) -> GpuUse:
     world = cluster._world
     if world not in _USES:
-        _USES[world] = gpu_use(world)
+        use = gpu_use(world)
+        said = {caveat.subject for caveat in use.missing} | _BESIDE_THE_POINT
+        inputs = (caveat for caveat in cluster._input_caveats if caveat.kind != "missing" or caveat.subject not in said)
+        _USES[world] = replace(use, missing=(*inputs, *use.missing))
     return _USES[world]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from functools import cache
 from math import isnan
@@ -98,7 +99,7 @@ def fleet_tree(graph: nx.DiGraph[str]) -> go.Figure:
         tiles[depths[key]] += 1
         if parent:
             own[parent] -= vertices[key]["capacity"]
-    colors = [_color(each) for each in vertices.values()]
+    colors = [theme.GRID if each["kind"] == "cluster" else _color(each) for each in vertices.values()]
     made = theme.figure(title, height=520, xaxis_visible=False, yaxis_visible=False, margin={"l": 8, "b": 36})
     made.add_treemap(
         ids=list(ids.values()),
@@ -108,7 +109,7 @@ def fleet_tree(graph: nx.DiGraph[str]) -> go.Figure:
         customdata=[_describe(each) for each in vertices.values()],
         hovertemplate="<b>%{label}</b><br>%{customdata}<extra></extra>",
         marker={"colors": colors, "line": {"color": "white", "width": 1}},
-        maxdepth=max(2, *(depth for depth in tiles if all(tiles[above] <= 300 for above in range(depth + 1)))),
+        maxdepth=max(2, *(depth for depth in tiles if all(tiles[above] <= 400 for above in range(depth + 1)))),
         sort=False,
     )
     _add_key(made, set(colors))
@@ -137,14 +138,21 @@ def rack_heat_map(table: pd.DataFrame, level: str = "rack") -> go.Figure:
     made = theme.figure(title, height=max(230, 100 + min(30, 900 // len(rows)) * len(rows)), margin_b=36)
     common = {"y": theme.labels(rows), "xgap": 2, "ygap": 2, "showscale": False, "hoverongaps": False}
     common |= {"text": [row + [""] * (width - len(row)) for row in texts], "hovertemplate": "%{text}<extra></extra>"}
-    used = set()
+    used, names = set(), []
     for scale, low, high in ((_SCALE, 0, 1), ((_UNAVAILABLE,) * 2, -1, -1), ((_UNKNOWN,) * 2, -2, -2)):
         z = [[share if low <= share <= high else None for share in row] + [None] * (width - len(row)) for row in shares]
         if any(share is not None for row in z for share in row):
             made.add_heatmap(z=z, colorscale=scale, zmin=low, zmax=low + 1, **common)
             used.add(scale[0])
+    if width <= 8:
+        for y, (row, row_shares) in enumerate(zip(rows.values(), shares, strict=True)):
+            for x, (name, share) in enumerate(
+                zip(theme.labels((cell["cell"] for cell in row), 14), row_shares, strict=True)
+            ):
+                font = {"size": 11, "color": "white" if share == -1 or share > 0.6 else theme.INK}
+                names.append({"x": x, "y": y, "text": name, "showarrow": False, "font": font})
     _add_key(made, used)
-    made.update_xaxes(visible=False, range=[-0.5, max(width, 12) - 0.5])
+    made.update_layout(annotations=names).update_xaxes(visible=False, range=[-0.5, max(width, 4) - 0.5])
     return made.update_yaxes(type="category", autorange="reversed", showgrid=False)
 
 
@@ -152,12 +160,17 @@ def _known_sum(values: pd.Series[float]) -> float:
     return values.sum(skipna=False)
 
 
+def _natural(name: str) -> str:
+    """Sorts `r2` before `r10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
 def _wrapped(cells: pd.DataFrame) -> dict[str, list[dict[Any, Any]]]:
     """The cells by row, with a very long row continued on further lines."""
     width = max(40, int((2 * len(cells)) ** 0.5))
     rows = {}
-    for name, group in cells.groupby("row"):
-        records = group.to_dict("records")
+    for name, group in sorted(cells.groupby("row"), key=lambda each: _natural(str(each[0]))):
+        records = sorted(group.to_dict("records"), key=lambda cell: _natural(cell["cell"]))
         for first in range(0, len(records), width):
             rows[f"{name}, from {first + 1}" if first else str(name)] = records[first : first + width]
     return rows

@@ -5,13 +5,16 @@ from __future__ import annotations
 import pandas as pd
 import plotly.graph_objects as go
 
+from planner.analysis.waste_ledger import HELD_BUCKETS
 from planner.charts import theme
+from planner.errors import InputError
 
 __all__ = ["gpu_funnel", "gpu_ledger", "waste_reasons"]
 
 NO_GPUS = "The snapshot shows no GPUs."
 _STEPS = ("unavailable", "unknown", "stranded", "no_quota", "free", "outside_kueue", "idle")
-_NOBODY = ("team", "queue", "namespace")
+_HOLDERS = ("team", "queue", "namespace")
+_IN_USE = ("busy", "unmeasured")
 
 
 def grouping_of(table: pd.DataFrame) -> list[str]:
@@ -20,17 +23,37 @@ def grouping_of(table: pd.DataFrame) -> list[str]:
 
 
 def named(table: pd.DataFrame, column: str) -> pd.Series[str]:
-    blank = "(nobody)" if column in _NOBODY else f"(no {column})"
-    return table[column].astype("string").fillna("").replace("", blank)
+    return table[column].astype("string").fillna("").replace("", f"(no {column})")
 
 
 def gpu_ledger(table: pd.DataFrame, by: str | None = None, *, top: int = 20) -> go.Figure:
-    """A bar per model, or per the table's first grouping, divided into buckets. The smallest are summed as one."""
+    """A bar per model, or per the table's first grouping, divided into buckets.
+
+    Of more than `top`, those with the most GPUs out of use are shown, and the mean of the others.
+    """
     by = by or next(iter(grouping_of(table)), "model")
     title = f"Where the GPUs go, by {by}"
+    if by not in table.columns:
+        raise InputError(f"the table has no column {by!r}", field="by", mend=f"Pass cluster.waste(by={by!r}).")
     if table.empty:
         return theme.empty(title, NO_GPUS)
-    return theme.stacked_bars(table.assign(**{by: named(table, by)}), by, "bucket", "gpus", title=title, n=top)
+    if by in _HOLDERS:
+        title, table = f"Who holds the GPUs, by {by}", table[table["bucket"].isin(HELD_BUCKETS)]
+        if table.empty:
+            return theme.empty(title, "No GPU is known to be held.")
+    table = table.assign(**{by: named(table, by)})
+    weights = table["gpus"] if by in _HOLDERS else table["gpus"].where(~table["bucket"].isin(_IN_USE), 0)
+    order = weights.groupby(table[by]).sum().sort_values(ascending=False, kind="stable").index
+    if len(order) <= top + 1:
+        return theme.stacked_bars(table, by, "bucket", "gpus", title=title, n=top)
+    shown, others = table[by].isin(order[:top]), len(order) - top
+    mean = f"mean of {others:,} others"
+    table = table.assign(
+        **{by: table[by].where(shown, mean), "gpus": table["gpus"].where(shown, table["gpus"] / others)}
+    )
+    title += f": the {top} with the most {'held' if by in _HOLDERS else 'out of use'}"
+    made = theme.stacked_bars(table, by, "bucket", "gpus", title=title, n=top)
+    return made.update_yaxes(categoryarray=theme.labels([*order[:top], mean])[::-1])
 
 
 def gpu_funnel(table: pd.DataFrame) -> go.Figure:

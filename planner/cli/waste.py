@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from planner.cli import common, output
+from planner.cli.usage import add_metrics, with_metrics
 from planner.errors import InputError
 
 TEXT_ROWS = 200
@@ -22,6 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     views.add_argument("--reasons", action="store_true", help="show only why GPUs are neither held nor free")
     views.add_argument("--nodes", action="store_true", help="show the GPUs installed, available and held on each node")
     views.add_argument("--slices", action="store_true", help="show each GPU and MIG partition with its holder")
+    add_metrics(parser)
     common.add_formats(parser)
 
 
@@ -41,7 +43,7 @@ def summarize(totals: dict[str, float]) -> str:
 def run(args: argparse.Namespace) -> int:
     if args.by and (args.nodes or args.slices):
         raise InputError("--by does not apply to --nodes or --slices", mend="Leave it out.")
-    cluster, by = common.load_cluster(args), args.by or "model"
+    cluster, by = with_metrics(common.load_cluster(args), args), args.by or "model"
     if args.nodes or args.slices:
         tables = [output.view(cluster.hardware() if args.nodes else cluster.hardware.slices(), limit=TEXT_ROWS)]
     else:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
 
 import msgspec
-import ryaml
 
 from planner.errors import InputError
 from planner.kube.core import ConfigMap
+from planner.kube.yaml_text import parse_document
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.snapshot import Snapshot
 from planner.topology.mig import Counts, GpuModel
@@ -49,11 +48,9 @@ class _File(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 def parse_configs(text: str) -> Configs:
     """The named configs of one `config.yaml`."""
     mend = "Mend it to mig-parted's format: version: v1, and mig-configs with devices, mig-enabled and mig-devices."
-    if len(re.findall(r"(?m)(?:^|[\s\[{,])\*\w", text)) > 8 and len(re.findall(r"[\s\[{,]&\w", text)) > 4:
-        raise InputError("it has too many YAML aliases", mend="Write the entries out.")
     try:
-        document = msgspec.convert(ryaml.loads(text), _File)
-    except (ValueError, ryaml.InvalidYamlError) as error:
+        document = msgspec.convert(parse_document(text), _File)
+    except msgspec.ValidationError as error:
         raise InputError(str(error), mend=mend) from None
     configs: Configs = {}
     for name, listed in document.mig_configs.items():

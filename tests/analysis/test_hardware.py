@@ -143,6 +143,13 @@ def test_the_charts_draw_the_tables_numbers(cluster):
     assert sum(len(trace.x) for trace in drawn["slices"].data) == 56 + 6
 
 
+def test_of_many_groups_the_most_wasteful_are_drawn_beside_the_mean_of_the_rest(cluster):
+    figure = charts.gpu_ledger(cluster.waste(by="node"), top=2)
+    assert figure.layout.yaxis.categoryarray[0] == "mean of 9 others"
+    assert set(figure.layout.yaxis.categoryarray[1:]) == {"h100-4", "h100-5"}
+    assert sum(sum(trace.x) for trace in figure.data) == pytest.approx(16 + 58 / 9)
+
+
 def test_the_charts_bear_what_is_unknown_or_absent(without_pods):
     assert [trace.name for trace in figures(without_pods)["slices"].data] == ["Holder unknown"]
     assert all(not figure.data and figure.layout.annotations for figure in figures(planner.load(node())).values())
@@ -153,3 +160,10 @@ def test_cluster_text_stays_text_in_charts():
     for figure in figures(cluster).values():
         assert "<b>n" not in (text := str(figure.to_plotly_json()["data"]))
         assert "<b>r" not in text
+
+
+def test_the_ledger_follows_a_what_if_and_leaves_the_cluster_as_it_was(cluster):
+    before = cluster.waste.totals()
+    after = cluster.what_if(planner.Scenario("less").delete("Node", "h100-5")).after.waste.totals()
+    assert (after["installed"], after["unavailable"]) == (66, 9)
+    assert cluster.waste.totals() == before == planner.load(DUMP).waste.totals()

@@ -198,6 +198,12 @@ def test_devices_are_charged_by_count():
     assert dra("h100-80gb-whole", 3, *claimed("gpu-5")) == {"outside_kueue": 1, "free": 3, "quota_used": 4}
 
 
+def test_without_kueues_configuration_the_charge_of_devices_is_unknown():
+    assert ledger(
+        node(), *published("h100-80gb-whole"), *published("deviceclasses"), *AMPLE[:1], queue({"x.io/dra": 8})
+    ) == {"quota_unknown": 8}
+
+
 def test_a_claim_that_no_pod_uses_holds_its_device():
     assert dra("h100-80gb-whole", 8, claimed("gpu-5")[0]) == {"outside_kueue": 1, "free": 7}
 
