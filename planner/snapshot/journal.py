@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from planner.errors import PlannerError
+
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
@@ -20,6 +22,8 @@ class Journal:
         """Changes whenever a trial starts or ends, so that a container can save itself once per trial."""
         self.undone = 0
         """How many changes were ever undone: a measure of work."""
+        self.interrupted = False
+        """A trial ended at an arbitrary point, as by Ctrl-C, so the state can no longer be trusted."""
 
     @property
     def recording(self) -> bool:
@@ -33,6 +37,9 @@ class Journal:
         self.epoch += 1
         try:
             yield
+        except BaseException as error:
+            self.interrupted |= not isinstance(error, PlannerError | GeneratorExit)
+            raise
         finally:
             depth, self._depth = self._depth, 0
             self.undone += len(self._entries) - mark

@@ -97,6 +97,16 @@ class NodeIndex:
             self._tolerations[tolerations] = mask
         return self._tolerations[tolerations]
 
+    def disliked_by(self, tolerations: tuple[Toleration, ...]) -> Column | None:
+        """How many `PreferNoSchedule` taints of each node are not tolerated; None if no node has any."""
+        counts = None
+        for taints, positions in self._taint_sets.items():
+            soft = [taint for taint in taints if taint.effect == "PreferNoSchedule"]
+            if count := sum(not any(each.tolerates(taint) for each in tolerations) for taint in soft):
+                counts = np.zeros(len(self), dtype=np.int64) if counts is None else counts
+                counts[positions] = count
+        return counts
+
 
 def node_index(snapshot: Snapshot) -> NodeIndex:
     return snapshot.derived(_build_index, "Node")

@@ -1,0 +1,114 @@
+"""Who holds what: quota in the trees of queues, and room in the topologies."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+
+from planner.admission.fair_use import FairUse
+from planner.admission.info import Eviction, Holding, WorkloadInfo
+from planner.admission.queues import QUEUE_KINDS, Forest, QueueState, holder_rank
+from planner.admission.rules import Rules
+from planner.admission.tas.cache import TopologyCache
+from planner.kube.core import Namespace
+from planner.kube.queues import LocalQueue
+from planner.kube.selectors import LabelSelector
+from planner.snapshot.journal import Journal
+from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
+
+NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+class Cache:
+    def __init__(self, snapshot: Snapshot, journal: Journal) -> None:
+        self.snapshot, self.journal = snapshot, journal
+        self.rules = Rules.of(kueue_settings(snapshot))
+        self.states: dict[str, QueueState] = {}
+        self.forest = Forest(snapshot, self.rules, self.state)
+        self.topology = TopologyCache(snapshot)
+        self.fair_use = FairUse(journal)
+        self.tied_cohorts: tuple[str, str] | None = None
+        """Set by a search for victims that had to choose between cohorts of equal share."""
+        self.candidates_seen = 0
+        """A measure of work."""
+
+    def state(self, cluster_queue: str) -> QueueState:
+        """Workloads can wait for, and hold quota in, a ClusterQueue that does not exist."""
+        if cluster_queue not in self.states:
+            self.states[cluster_queue] = QueueState(self.journal)
+        return self.states[cluster_queue]
+
+    def follow(self, snapshot: Snapshot) -> None:
+        journal, before = self.journal, self.snapshot
+        rules = Rules.of(kueue_settings(snapshot))
+        if rules != self.rules or not snapshot.shares(before, *QUEUE_KINDS):
+            journal.set(self, "rules", rules)
+            journal.set(self, "forest", Forest(snapshot, rules, self.state))
+        journal.set(self, "snapshot", snapshot)
+        self.topology.follow(snapshot)
+        journal.on_undo(self.topology.follow, before)
+
+    def hold(self, info: WorkloadInfo, holding: Holding) -> None:
+        self.journal.set(info, "holding", holding)
+        self._count(info, 1)
+        self.journal.on_undo(self._count, info, -1)
+
+    def release(self, info: WorkloadInfo) -> None:
+        self._count(info, -1)
+        self.journal.on_undo(self._count, info, 1)
+        self.journal.set(info, "holding", None)
+
+    def rerank(self, info: WorkloadInfo, priority: int, eviction: Eviction | None) -> None:
+        """Change what decides a holder's place among the candidates for preemption."""
+        self._rank(info, -1)
+        self.journal.on_undo(self._rank, info, 1)
+        self.journal.set(info, "priority", priority)
+        self.journal.set(info, "eviction", eviction)
+        self._rank(info, 1)
+        self.journal.on_undo(self._rank, info, -1)
+
+    def simulate(self, info: WorkloadInfo, times: int, *, with_topology: bool) -> None:
+        """Take a holder's usage out (-1) or put it back (1), outside the journal: the caller must do both."""
+        holding = info.holding
+        assert holding is not None
+        self.forest.queues[holding.cluster_queue].add(holding.usage, times)
+        if with_topology:
+            for use in holding.topology:
+                self.topology.simulate(use, times)
+
+    def local_queue_usage(self, key: str) -> float:
+        queue, configuration = self.snapshot.all(LocalQueue).get(key), self.rules.admission_fair_sharing
+        return self.fair_use.usage(queue, configuration) if queue and configuration else 0.0
+
+    def selects(self, selector: LabelSelector | None, namespace: str) -> bool:
+        """An absent selector selects nothing. A namespace whose labels are unknown is taken to match."""
+        if selector is None:
+            return False
+        if not selector.match_labels and not selector.match_expressions:
+            return True
+        if known := self.snapshot.all(Namespace).get(namespace):
+            return selector.matches(known.labels)
+        keys = {*selector.match_labels, *(requirement.key for requirement in selector.match_expressions)}
+        unknowable = keys != {NAME_LABEL} and not self.snapshot.lists("Namespace")
+        return unknowable or selector.matches({NAME_LABEL: namespace})
+
+    def _count(self, info: WorkloadInfo, times: int) -> None:
+        holding = info.holding
+        assert holding is not None
+        if queue := self.forest.queues.get(holding.cluster_queue):
+            queue.add(holding.usage, times)
+        else:
+            usage = self.state(holding.cluster_queue).usage
+            for pair, each in holding.usage.items():
+                usage[pair] = usage.get(pair, 0) + each * times
+        for use in holding.topology:
+            self.topology.book(use, times)
+        self._rank(info, times)
+
+    def _rank(self, info: WorkloadInfo, times: int) -> None:
+        assert info.holding is not None
+        holders = self.state(info.holding.cluster_queue).holders
+        if times > 0:
+            insort(holders, holder_rank(info))
+        else:
+            del holders[bisect_left(holders, holder_rank(info)[:-1])]

@@ -1,0 +1,130 @@
+"""One scheduling cycle's decisions: order the nominated heads, and settle their claims on the same quota and nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from planner.admission.assignment import Mode
+from planner.admission.cache import Cache
+from planner.admission.info import WorkloadInfo
+from planner.admission.nominate import Nomination
+from planner.admission.ordering import Entry, Rank, in_order
+from planner.admission.queues import QueueNode
+from planner.admission.quota import QuotaNode, Usage
+from planner.admission.tas.model import TopologyUse
+
+
+@dataclass
+class Decisions:
+    admit: list[Entry] = field(default_factory=list)
+    preempt: list[Entry] = field(default_factory=list)
+    refused: list[Entry] = field(default_factory=list)
+    """No fit, or no victims."""
+    skipped: list[Entry] = field(default_factory=list)
+    """It lost to an earlier entry, and stays in the heap."""
+    reserving: list[Entry] = field(default_factory=list)
+    """The refused entries that kept quota or nodes from the later ones."""
+    ties: list[tuple[WorkloadInfo, WorkloadInfo]] = field(default_factory=list)
+    """A winner and a loser that Kueue's criteria do not tell apart."""
+
+
+def decide(cache: Cache, entries: list[Entry]) -> Decisions:
+    """Leaves the cache as it found it."""
+    cycle = _Cycle(cache)
+    left = len(entries)
+    for entry in in_order(entries, cache.rules):
+        left -= 1
+        cycle.handle(entry, is_last=not left)
+    for queue, usage, uses in cycle.assumed:
+        cycle.count(queue, usage, uses, -1)
+    return cycle.decisions
+
+
+class _Cycle:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.decisions = Decisions()
+        self.assumed: list[tuple[QueueNode, Usage, tuple[TopologyUse, ...]]] = []
+        self.victims: dict[str, WorkloadInfo] = {}
+        self.changed: dict[QuotaNode | str, dict[Rank, WorkloadInfo]] = {}
+        """The trees and topology flavors in which earlier entries took something, with the winners by rank."""
+
+    def handle(self, entry: Entry, *, is_last: bool) -> None:
+        arenas: list[QuotaNode | str] = [entry.queue.root, *(use.flavor for use in entry.assignment.topology)]
+        fits = True
+        # With nothing taken before it, the nomination stands.
+        if entry.assignment.mode is not Mode.NO_FIT and any(arena in self.changed for arena in arenas):
+            fits = self._recheck(entry, arenas)
+        assignment = entry.assignment
+        if assignment.mode is Mode.NO_FIT:
+            self.decisions.refused.append(entry)
+        elif assignment.mode is Mode.PREEMPT and not assignment.victims:
+            self.decisions.refused.append(entry)
+            if entry.queue.spec.preemption.reclaim_within_cohort != "Any":
+                self.decisions.reserving.append(entry)
+                if not is_last:
+                    self._assume(entry, _reservation(entry), arenas)
+        elif not fits or any(victim.key in self.victims for victim, _ in assignment.victims):
+            self.decisions.skipped.append(entry)
+            self._note_tie(entry, arenas)
+        else:
+            self.victims.update((victim.key, victim) for victim, _ in assignment.victims)
+            (self.decisions.admit if assignment.mode is Mode.FIT else self.decisions.preempt).append(entry)
+            if not is_last:
+                self._assume(entry, assignment.usage, arenas)
+
+    def _recheck(self, entry: Entry, arenas: list[QuotaNode | str]) -> bool:
+        was_fit = entry.assignment.mode is Mode.FIT
+        quota_fits, topology_fits = self._fits(entry)
+        if quota_fits and not topology_fits:
+            if was_fit:
+                self._note_tie(entry, arenas)
+            entry.assignment = Nomination(self.cache, entry.queue, entry.info).attempt({}, entry.assignment.pod_sets)
+            quota_fits, topology_fits = self._fits(entry)
+        return quota_fits and topology_fits
+
+    def _fits(self, entry: Entry) -> tuple[bool, bool]:
+        """Whether its quota, then its topology domains, fit once every victim chosen so far is gone."""
+        assignment, queue, with_topology = entry.assignment, entry.queue, bool(entry.assignment.topology)
+        gone = self.victims | {victim.key: victim for victim, _ in assignment.victims}
+        queues = self.cache.forest.queues
+        near = [
+            info
+            for info in gone.values()
+            if info.holding and (with_topology or queues[info.holding.cluster_queue].root is queue.root)
+        ]
+        for info in near:
+            self.cache.simulate(info, -1, with_topology=with_topology)
+        quota_fits = all(each <= max(queue.available(pair), 0) for pair, each in assignment.usage.items())
+        topology_fits = quota_fits and (not with_topology or self.cache.topology.fits(assignment.topology))
+        for info in near:
+            self.cache.simulate(info, 1, with_topology=with_topology)
+        return quota_fits, topology_fits
+
+    def _assume(self, entry: Entry, usage: Usage, arenas: list[QuotaNode | str]) -> None:
+        self.assumed.append((entry.queue, usage, entry.assignment.topology))
+        self.count(entry.queue, usage, entry.assignment.topology, 1)
+        for arena in arenas:
+            self.changed.setdefault(arena, {})[entry.rank] = entry.info
+
+    def count(self, queue: QueueNode, usage: Usage, uses: tuple[TopologyUse, ...], times: int) -> None:
+        queue.add(usage, times)
+        for use in uses:
+            self.cache.topology.simulate(use, times)
+
+    def _note_tie(self, entry: Entry, arenas: list[QuotaNode | str]) -> None:
+        for arena in arenas:
+            if winner := self.changed.get(arena, {}).get(entry.rank):
+                self.decisions.ties.append((winner, entry.info))
+                return
+
+
+def _reservation(entry: Entry) -> Usage:
+    """What a head without victims keeps from the later entries, lest they borrow what it could not reclaim."""
+    queue, reserved = entry.queue, {}
+    for pair, requested in entry.assignment.usage.items():
+        room = queue.nominal[pair] - queue.usage.get(pair, 0)
+        if entry.assignment.borrow_height:
+            room = room + queue.borrowing_limit[pair] if pair in queue.borrowing_limit else requested
+        reserved[pair] = max(min(requested, room), 0)
+    return reserved

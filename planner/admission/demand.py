@@ -1,0 +1,157 @@
+"""What a workload asks of quota and of nodes. Workloads of one shape share one `Demand`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+
+import msgspec
+
+from planner.admission import dra
+from planner.admission.adjust import adjust, violations
+from planner.admission.charges import rounded_up, transformed
+from planner.kube.convert import encode_hook, fingerprint
+from planner.kube.core import RuntimeClass
+from planner.kube.pods import PodSpec
+from planner.kube.quantity import Amounts
+from planner.kube.requests import exact_requests, pod_requests
+from planner.kube.workloads import PodSet, TopologyRequest, Workload
+from planner.snapshot.limits import NamespaceLimits, namespace_limits
+from planner.snapshot.settings import SETTINGS_KINDS, kueue_settings
+from planner.snapshot.snapshot import Snapshot
+
+_NO_LIMITS = NamespaceLimits()
+_canonical_bytes = msgspec.msgpack.Encoder(enc_hook=encode_hook, order="deterministic").encode
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PodSetDemand:
+    name: str
+    count: int
+    """Without the pods that are reclaimable."""
+    min_count: int | None
+    spec: PodSpec
+    """Adjusted."""
+    raw: Amounts
+    """One pod's request as nodes see it."""
+    charge: Amounts
+    """One pod's request as quota sees it, in the order in which Kueue visits resources."""
+    topology_request: TopologyRequest | None
+    explicit_topology: bool
+    devices: dra.DeviceCharges | None
+
+    @property
+    def group(self) -> str | None:
+        return self.topology_request.pod_set_group_name if self.topology_request else None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Demand:
+    pod_sets: tuple[PodSetDemand, ...]
+    groups: tuple[tuple[int, ...], ...]
+    """The positions of the pod sets that get their flavors together."""
+    shape: bytes
+    """Equal for workloads that Kueue takes to be equivalent, priority aside."""
+    invalid: str
+    device_refusal: dra.DeviceRefusal | None
+
+    @property
+    def uses_devices(self) -> bool:
+        return self.device_refusal is not None or any(pod_set.devices for pod_set in self.pod_sets)
+
+
+@lru_cache(maxsize=4096)
+def visiting_order(resource: str) -> int:
+    """Kueue visits resources by the 64-bit FNV-1a hash of their names, which decides the failure that it reports."""
+    value = 0xCBF29CE484222325
+    for byte in resource.encode():
+        value = (value ^ byte) * 0x100000001B3 % 2**64
+    return value
+
+
+def in_visiting_order(requests: Amounts) -> Amounts:
+    return {resource: requests[resource] for resource in sorted(requests, key=visiting_order)}
+
+
+class Pricing:
+    """Charges workloads under one configuration, once per distinct shape."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        settings = kueue_settings(snapshot)
+        self._resources = settings.configuration.resources
+        self._reclaimable = settings.gate("ReclaimablePods")
+        self._limits = namespace_limits(snapshot)
+        self._demands: dict[tuple[bytes, str, tuple[str, ...]], Demand] = {}
+
+    def __len__(self) -> int:
+        return len(self._demands)
+
+    def demand(self, workload: Workload, queue_prefixes: tuple[str, ...] = ()) -> Demand:
+        pod_sets = workload.spec.pod_sets
+        reclaimable = workload.status.reclaimable_pods if self._reclaimable else ()
+        namespace = workload.metadata.namespace
+        local = namespace in self._limits or any(each.template.spec.resource_claims for each in pod_sets)
+        content = [(p.name, p.count, p.min_count, p.topology_request, p.template.spec) for p in pod_sets]
+        key = (fingerprint((content, reclaimable)), namespace if local else "", queue_prefixes)
+        if key not in self._demands:
+            released = {entry.name: entry.count for entry in reclaimable}
+            self._demands[key] = self._price(namespace, pod_sets, released, queue_prefixes)
+        return self._demands[key]
+
+    def _price(
+        self, namespace: str, pod_sets: tuple[PodSet, ...], released: dict[str, int], queue_prefixes: tuple[str, ...]
+    ) -> Demand:
+        limits = self._limits.get(namespace, _NO_LIMITS)
+        specs = [pod_set.template.spec for pod_set in pod_sets]
+        adjusted = [adjust(spec, limits, self._snapshot.all(RuntimeClass)) for spec in specs]
+        devices = dra.workload_device_charges(self._snapshot, namespace, specs, adjusted)
+        refusal = devices if isinstance(devices, dra.DeviceRefusal) else None
+        prefixes = self._resources.exclude_resource_prefixes + queue_prefixes
+        priced = []
+        groups: dict[object, list[int]] = {}
+        for position, (pod_set, spec) in enumerate(zip(pod_sets, adjusted, strict=True)):
+            exact = transformed(exact_requests(spec), prefixes, self._resources.transformations)
+            claimed = None if isinstance(devices, dra.DeviceRefusal) else devices[position]
+            if claimed is not None:
+                exact = {name: value for name, value in exact.items() if name not in claimed.replaced}
+                for name, units in claimed.charges.items():
+                    exact[name] = exact.get(name, Fraction(0)) + units
+            request = pod_set.topology_request
+            demand = PodSetDemand(
+                name=pod_set.name,
+                count=max(pod_set.count - released.get(pod_set.name, 0), 0),
+                min_count=pod_set.min_count,
+                spec=spec,
+                raw=pod_requests(spec),
+                charge=in_visiting_order(rounded_up(exact)),
+                topology_request=request,
+                explicit_topology=request is not None and request.explicit,
+                devices=claimed if claimed is not None and (claimed.charges or claimed.replaced) else None,
+            )
+            priced.append(demand)
+            groups.setdefault(demand.group or position, []).append(position)
+        problems = [f"pod set {each.name}, {problem}" for each in priced for problem in violations(each.spec, limits)]
+        return Demand(
+            pod_sets=tuple(priced),
+            groups=tuple(map(tuple, groups.values())),
+            shape=_canonical_bytes([_shape(each) for each in priced]),
+            invalid="; ".join(problems),
+            device_refusal=refusal,
+        )
+
+
+def _shape(pod_set: PodSetDemand) -> object:
+    spec = pod_set.spec
+    return (
+        (pod_set.name, pod_set.count, pod_set.min_count, pod_set.charge, pod_set.topology_request),
+        [[(each.resources.requests, each.ports) for each in kind] for kind in (spec.init_containers, spec.containers)],
+        (spec.resources.requests if spec.resources else None, spec.overhead, spec.resource_claims),
+        (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
+        (spec.runtime_class_name, spec.priority),
+    )
+
+
+def pricing(snapshot: Snapshot) -> Pricing:
+    return snapshot.derived(Pricing, *SETTINGS_KINDS, *dra.CHARGE_KINDS, "LimitRange", "RuntimeClass")

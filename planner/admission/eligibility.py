@@ -1,0 +1,65 @@
+"""Whether a pod set may use a flavor at all. Real nodes are not consulted."""
+
+from __future__ import annotations
+
+from planner.admission.demand import PodSetDemand
+from planner.admission.queues import FlavorGroup, QueueNode
+from planner.admission.reasons import Blocker
+from planner.kube.pods import PodSpec
+from planner.kube.taints import first_untolerated
+from planner.kube.workloads import TopologyRequest
+
+
+def ineligibility(
+    queue: QueueNode, pod_set: PodSetDemand, group: FlavorGroup, flavor: str, topology: bool
+) -> Blocker | None:
+    key = (pod_set, flavor)
+    if key not in queue.eligibility:
+        queue.eligibility[key] = _check(queue, pod_set, group, flavor, topology)
+    return queue.eligibility[key]
+
+
+def _check(queue: QueueNode, pod_set: PodSetDemand, group: FlavorGroup, name: str, topology: bool) -> Blocker | None:
+    flavor = queue.flavors[name].spec
+    if topology and (mismatch := _topology_mismatch(queue, pod_set, group, name)):
+        return Blocker("flavor_topology", f"flavor {name} {mismatch}", pod_set.name, name)
+    if taint := first_untolerated(flavor.node_taints, pod_set.spec.tolerations + flavor.tolerations):
+        return Blocker("flavor_taint", f"untolerated taint {taint} in flavor {name}", pod_set.name, name)
+    if conflict := _label_conflict(pod_set.spec, flavor.node_labels):
+        return Blocker("flavor_affinity", f"flavor {name} doesn't match node affinity: {conflict}", pod_set.name, name)
+    return None
+
+
+def _topology_mismatch(queue: QueueNode, pod_set: PodSetDemand, group: FlavorGroup, name: str) -> str:
+    has_topology = bool(queue.flavors[name].spec.topology_name)
+    if pod_set.topology_request is None or not pod_set.explicit_topology:
+        return "supports only TopologyAwareScheduling" if has_topology and not queue.topology_only else ""
+    if not has_topology:
+        return "" if group.covered.isdisjoint(pod_set.raw) else "does not support TopologyAwareScheduling"
+    wanted = _named_levels(pod_set.topology_request)
+    if not wanted and not pod_set.topology_request.unconstrained:
+        return "does not contain the requested level: the request names none"
+    missing = [level for level in wanted if level not in queue.topology_levels.get(name, ())]
+    return f"does not contain the requested level {missing[0]}" if missing else ""
+
+
+def _named_levels(request: TopologyRequest) -> list[str]:
+    layers = (layer.topology for layer in request.podset_slice_required_topology_constraints)
+    named = (request.required, request.preferred, request.pod_set_slice_required_topology, *layers)
+    return [level for level in named if level is not None]
+
+
+def _label_conflict(spec: PodSpec, labels: dict[str, str]) -> str:
+    """Only the keys that the flavor defines take part, and a term that is left with none passes."""
+    for key, value in spec.node_selector.items():
+        if labels.get(key, value) != value:
+            return f"the pod wants {key}={value}, the flavor has {labels[key]}"
+    affinity = spec.required_node_affinity
+    conflict = ""
+    for term in affinity.node_selector_terms if affinity else ():
+        failed = [each for each in term.match_expressions if each.key in labels and not each.accepts(labels[each.key])]
+        if not failed:
+            return ""
+        wanted = " ".join((failed[0].key, failed[0].operator, ",".join(failed[0].values))).strip()
+        conflict = conflict or f"the pod wants {wanted}, the flavor has {labels[failed[0].key]}"
+    return conflict

@@ -1,0 +1,21 @@
+"""What happened to a workload, in the order in which it happened."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from planner.admission.info import Holding, WorkloadInfo
+
+EventKind = Literal["submitted", "reserved", "admitted", "evicted", "released", "updated", "finished", "deleted"]
+
+
+class Event(NamedTuple):
+    """`evicted` is the decision and `released` the moment that its quota is free."""
+
+    kind: EventKind
+    info: WorkloadInfo
+    time: float
+    holding: Holding | None = None
+    reason: str = ""
+    by: WorkloadInfo | None = None
+    """The preemptor."""

@@ -1,0 +1,143 @@
+"""Why a workload waits, worked out afresh: Kueue's own message names only the last flavor that it tried."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from planner.admission.assignment import Assignment, Mode
+from planner.admission.info import Cursor, WorkloadInfo
+from planner.admission.kueue import Kueue
+from planner.admission.nominate import Nomination, precheck
+from planner.admission.queueing import not_queued
+from planner.admission.queues import QueueNode
+from planner.admission.reasons import Blocker
+
+
+@dataclass(frozen=True)
+class Refusal:
+    blockers: tuple[Blocker, ...]
+    """The one that is nearest to being lifted comes first."""
+    never: bool
+    """True if it would not be admitted even were every other workload gone."""
+
+    @property
+    def message(self) -> str:
+        several = len({blocker.pod_set for blocker in self.blockers}) > 1
+        return "; ".join(
+            f"pod set {blocker.pod_set}: {blocker.message}" if several else blocker.message for blocker in self.blockers
+        )
+
+
+_NEAREST_FIRST = ("behind_head", "waiting_for_quota", "topology", "exceeds_max_quota", "uncovered_resource")
+
+
+class Explainer:
+    """Explains equivalent workloads once. Valid only while nothing changes."""
+
+    def __init__(self, kueue: Kueue) -> None:
+        self.kueue, self.cache = kueue, kueue.cache
+        self._now: dict[object, tuple[Blocker, ...] | None] = {}
+        self._ever: dict[object, tuple[Blocker, ...] | None] = {}
+
+    def why(self, info: WorkloadInfo) -> Refusal:
+        queue, blocker = self._queue_or_blocker(info)
+        if queue is None or blocker is not None:
+            assert blocker is not None
+            return Refusal((blocker,), never=blocker.cause not in ("backoff", "on_hold", "gated"))
+        if (hopeless := self._attempts(queue, info, as_if_empty=True)) is not None:
+            return Refusal(hopeless, never=True)
+        blockers = self._attempts(queue, info, as_if_empty=False)
+        head = self.kueue.scheduler.head(queue)
+        if head is not None and head is not info and not queue.state.pending.is_parked(info):
+            strategy = queue.spec.queueing_strategy
+            detail = f"it waits behind {head.key}, the head of the {strategy} ClusterQueue {queue.name}"
+            return Refusal((Blocker("behind_head", detail, other=head.key), *(blockers or ())), never=False)
+        return Refusal(blockers or (self._fits_yet_waits(queue, info),), never=False)
+
+    def never(self, info: WorkloadInfo) -> bool:
+        """`why(info).never`, without the search for victims."""
+        queue, blocker = self._queue_or_blocker(info)
+        if queue is None or blocker is not None:
+            return self.why(info).never
+        return self._attempts(queue, info, as_if_empty=True) is not None
+
+    def _queue_or_blocker(self, info: WorkloadInfo) -> tuple[QueueNode | None, Blocker | None]:
+        if not info.queued_in and (blocker := not_queued(info, self.cache.snapshot, self.kueue.now)):
+            return None, blocker
+        name = self.kueue.cluster_queue_of(info)
+        queue = self.cache.forest.queues.get(name)
+        if queue is None:
+            return None, Blocker("no_cluster_queue", f"ClusterQueue {name} doesn't exist")
+        if queue.inactive:
+            return queue, Blocker("cluster_queue_inactive", f"ClusterQueue {name} is inactive: {queue.inactive}")
+        return queue, precheck(self.cache, queue, info)
+
+    def _attempts(self, queue: QueueNode, info: WorkloadInfo, *, as_if_empty: bool) -> tuple[Blocker, ...] | None:
+        """What blocks it in every flavor, following the cursor as Kueue would; None if some attempt succeeds."""
+        by_age = queue.spec.preemption.within_cluster_queue == "LowerOrNewerEqualPriority"
+        known = self._ever if as_if_empty else self._now
+        key = (queue, info.demand) if as_if_empty else (queue, info.demand, info.priority, by_age and info.queue_time)
+        if key not in known:
+            with self.kueue.journal.trial():
+                known[key] = self._try_all_flavors(Nomination(self.cache, queue, info, as_if_empty=as_if_empty))
+        return known[key]
+
+    def _try_all_flavors(self, nomination: Nomination) -> tuple[Blocker, ...] | None:
+        found: dict[Blocker, None] = {}
+        cursors: list[Cursor] = [{}]
+        while True:
+            assignment = nomination.attempt(cursors[-1])
+            if assignment.mode is Mode.FIT and len(assignment.pod_sets) < len(nomination.info.demand.pod_sets):
+                detail = "a pod set requests only ignored resources, so Kueue cannot store the admission"
+                return (Blocker("incomplete_admission", detail),)
+            if assignment.mode is Mode.FIT or assignment.victims:
+                return None
+            found.update((self._detailed(each, assignment), None) for each in assignment.blockers)
+            if not assignment.cursor or assignment.cursor in cursors or not self.cache.rules.fungibility:
+                break
+            cursors.append(assignment.cursor)
+        rank = {cause: position for position, cause in enumerate(_NEAREST_FIRST)}
+        return tuple(sorted(found, key=lambda blocker: rank.get(blocker.cause, len(rank))))
+
+    def _detailed(self, blocker: Blocker, assignment: Assignment) -> Blocker:
+        if blocker.cause != "topology":
+            return blocker
+        explanation = self.cache.topology.explain(assignment.topology_requests, empty=assignment.mode is Mode.NO_FIT)
+        return blocker._replace(detail=f"flavor {blocker.flavor}: {explanation or blocker.detail}")
+
+    def _fits_yet_waits(self, queue: QueueNode, info: WorkloadInfo) -> Blocker:
+        scheduler = self.kueue.scheduler
+        if queue.state.pending.is_parked(info):
+            return Blocker(
+                "needs_waking",
+                "it would fit now, but is parked and only needs waking: Kueue retries it when a workload of its "
+                f"cohort ends, or when ClusterQueue {queue.name} is edited",
+            )
+        for preemptor, victim in scheduler.loops:
+            if preemptor == info.key:
+                return Blocker("preemption_loop", f"it and {victim} would evict each other for ever", other=victim)
+        if scheduler.blocked:
+            return Blocker(
+                "waiting_for_pods_ready", "blockAdmission holds it until every admitted workload has its pods ready"
+            )
+        if rival := self._reserving_head(queue):
+            detail = (
+                f"it fits, but {rival.key}, the blocked head of ClusterQueue {rival.queued_in}, goes first in every "
+                "cycle and reserves what it needs"
+            )
+            return Blocker("reserved_by_head", detail, other=rival.key)
+        return Blocker("not_yet_tried", "it fits, and Kueue had not tried it yet when the snapshot was taken")
+
+    def _reserving_head(self, queue: QueueNode) -> WorkloadInfo | None:
+        forest = self.cache.forest
+        sharing_nodes = (
+            each for each in forest.queues.values() if each.topology_levels.keys() & queue.topology_levels.keys()
+        )
+        for other in (*forest.members[queue.root], *sharing_nodes):
+            if other is queue or other.inactive or other.spec.preemption.reclaim_within_cohort == "Any":
+                continue
+            if (head := self.kueue.scheduler.head(other)) and not precheck(self.cache, other, head):
+                assignment = Nomination(self.cache, other, head).attempt({})
+                if assignment.mode is Mode.PREEMPT and any(pair in queue.nominal for pair in assignment.usage):
+                    return head
+        return None

@@ -1,0 +1,53 @@
+"""Admission fair sharing: each LocalQueue's decayed usage, which orders the queues inside a ClusterQueue."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import inf
+
+from planner.kube.configuration import AdmissionFairSharing
+from planner.kube.quantity import NANO, Amounts, unit_nanos
+from planner.kube.queues import LocalQueue
+from planner.snapshot.journal import Journal
+
+Consumed = dict[str, float]
+"""In natural units: cores and bytes."""
+
+
+def _smoothing(configuration: AdmissionFairSharing, seconds: float) -> float:
+    half_life = float(configuration.half_life_seconds)
+    return 1.0 - 0.5 ** (seconds / half_life) if half_life else 0.0
+
+
+class FairUse:
+    """Starts from what each LocalQueue's status records."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._consumed: dict[str, Consumed] = {}
+
+    def consumed(self, queue: LocalQueue) -> Consumed:
+        if queue.key in self._consumed:
+            return self._consumed[queue.key]
+        recorded = queue.status.fair_sharing.admission_fair_sharing_status if queue.status else None
+        return {name: each.nanos / NANO for name, each in recorded.consumed_resources.items()} if recorded else {}
+
+    def usage(self, queue: LocalQueue, configuration: AdmissionFairSharing) -> float:
+        weight = queue.spec.fair_sharing.weight.nanos / NANO
+        consumed = sorted(self.consumed(queue).items())
+        total = sum(configuration.resource_weights.get(name, 1.0) * each for name, each in consumed)
+        return total / weight if weight else inf
+
+    def penalize(self, queue: LocalQueue, requests: Amounts, configuration: AdmissionFairSharing) -> None:
+        """A new reservation counts at once, as if it had run for one sampling interval."""
+        self._blend(queue, 1.0, requests, _smoothing(configuration, float(configuration.sampling_interval_seconds)))
+
+    def sample(self, queue: LocalQueue, admitted: Amounts, seconds: float, configuration: AdmissionFairSharing) -> None:
+        smoothing = _smoothing(configuration, seconds)
+        self._blend(queue, 1.0 - smoothing, admitted, smoothing)
+
+    def _blend(self, queue: LocalQueue, kept: float, amounts: Mapping[str, int], added: float) -> None:
+        consumed = {name: each * kept for name, each in self.consumed(queue).items()}
+        for name, each in amounts.items():
+            consumed[name] = consumed.get(name, 0.0) + added * each * unit_nanos(name) / NANO
+        self._journal.put(self._consumed, queue.key, consumed)

@@ -1,0 +1,113 @@
+"""What Kueue knows of one unfinished workload."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from planner.admission.demand import Demand
+from planner.admission.quota import Usage
+from planner.admission.tas.model import TopologyUse
+from planner.kube.quantity import Amounts
+from planner.kube.workloads import Domain, Workload
+
+State = Literal["pending", "reserved", "admitted"]
+Cursor = dict[tuple[int, str], int]
+"""Per pod set and resource, the flavor at which an unfinished scan stopped."""
+
+
+@dataclass(slots=True)
+class PodSetHolding:
+    name: str
+    count: int
+    flavors: dict[str, str]
+    usage: Amounts
+    levels: tuple[str, ...] = ()
+    domains: dict[Domain, int] = field(default_factory=dict)
+    awaits_topology: bool = False
+
+
+@dataclass(slots=True)
+class Holding:
+    """A quota reservation. It is never recomputed, and never changed in place."""
+
+    cluster_queue: str
+    pod_sets: tuple[PodSetHolding, ...]
+    usage: Usage
+    """What counts against quota: the pod sets' usage less that of reclaimable pods."""
+    topology: tuple[TopologyUse, ...]
+    reserved_at: float
+    sequence: int = 0
+    """The order of the reservations that were predicted; 0 for one read from the snapshot."""
+    burst: int = 0
+    """Predicted reservations of one burst fall within the same second on a real cluster."""
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    reason: str
+    """Kueue's reason: of the preemption if `by` is set, else of the eviction."""
+    by: str = ""
+    """The key of the preemptor."""
+
+
+class WorkloadInfo:
+    """Changed only through the journal."""
+
+    __slots__ = (
+        "admitted",
+        "checks",
+        "cursor",
+        "demand",
+        "eviction",
+        "holding",
+        "key",
+        "local_queue",
+        "pods_ready",
+        "priority",
+        "queue_time",
+        "queued_in",
+        "requeue_at",
+        "uid",
+        "workload",
+    )
+
+    def __init__(self, workload: Workload, demand: Demand, uid: str, priority: int, queue_time: float) -> None:
+        self.key = workload.key
+        self.workload = workload
+        """As last applied. Its status is as read, and is not kept current."""
+        self.demand = demand
+        self.uid = uid
+        self.priority = priority
+        self.queue_time = queue_time
+        self.local_queue = f"{workload.metadata.namespace}/{workload.spec.queue_name}"
+        self.holding: Holding | None = None
+        self.admitted = False
+        self.pods_ready = False
+        self.checks: dict[str, str] = {}
+        self.eviction: Eviction | None = None
+        """Set while an evicted workload still holds its quota."""
+        self.queued_in = ""
+        """The ClusterQueue in which it waits, in the heap or parked."""
+        self.cursor: tuple[Cursor, int, int] | None = None
+        """With the queue's cycle and generation when it was set."""
+        self.requeue_at: float | None = None
+
+    @property
+    def state(self) -> State:
+        return "pending" if self.holding is None else "admitted" if self.admitted else "reserved"
+
+    @property
+    def namespace(self) -> str:
+        return self.workload.metadata.namespace
+
+    @property
+    def has_real_uid(self) -> bool:
+        return not self.uid.startswith(INVENTED_UID)
+
+    def __repr__(self) -> str:
+        return f"<{self.key} {self.state}>"
+
+
+INVENTED_UID = "~"
+"""Sorts after every real UID, so that workloads not yet created keep their order of arrival."""

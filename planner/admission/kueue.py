@@ -1,0 +1,284 @@
+"""The life of workloads in Kueue: queued, reserved, admitted, evicted and gone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from planner.admission.assignment import Assignment
+from planner.admission.cache import Cache
+from planner.admission.demand import Demand, pricing
+from planner.admission.events import Event, EventKind
+from planner.admission.holdings import quota_usage, recorded_holding, topology_flavor, topology_request, topology_uses
+from planner.admission.info import INVENTED_UID, Eviction, Holding, WorkloadInfo
+from planner.admission.queueing import not_queued, parked_as_recorded, priority_of, queue_time_of
+from planner.admission.queues import QueueNode
+from planner.admission.scheduler import Scheduler
+from planner.admission.tas.model import PlacementFailure, Placements, PodSetRequest
+from planner.kube.meta import find_condition, is_true
+from planner.kube.quantity import Amounts
+from planner.kube.queues import LocalQueue
+from planner.kube.workloads import Workload
+from planner.snapshot.journal import Journal
+from planner.snapshot.snapshot import Snapshot
+
+
+class Kueue:
+    """Mutable, through the journal. It knows workloads and queues; pods and jobs are the caller's."""
+
+    def __init__(self, snapshot: Snapshot, journal: Journal, now: float) -> None:
+        self.journal, self.now = journal, now
+        self.cache = Cache(snapshot, journal)
+        self.scheduler = Scheduler(self)
+        self.workloads: dict[str, WorkloadInfo] = {}
+        """Every unfinished workload by key."""
+        self.events: list[Event] = []
+        self.evicted: dict[str, WorkloadInfo] = {}
+        """They hold their quota until the caller has stopped their jobs and calls `release`."""
+        self.not_admitted: dict[str, WorkloadInfo] = {}
+        """They hold quota, and wait for admission checks or topology."""
+        self.retries: dict[str, None] = {}
+        """The ClusterQueues whose trees are due to have their parked workloads retried."""
+        self.checks_pass = False
+        """Take every admission check to be Ready at once."""
+        self.sequence = 0
+        self.burst = 0
+
+    def add(self, workload: Workload) -> WorkloadInfo:
+        """Take in a Workload in whatever state its status records."""
+        status, cache, journal = workload.status, self.cache, self.journal
+        journal.set(self, "sequence", self.sequence + 1)
+        info = WorkloadInfo(
+            workload,
+            self.demand_of(workload),
+            workload.metadata.uid or f"{INVENTED_UID}{self.sequence:012d}",
+            priority_of(workload, cache.rules),
+            queue_time_of(workload, cache.rules, self.now),
+        )
+        info.checks = {check.name: check.state for check in status.admission_checks}
+        journal.put(self.workloads, info.key, info)
+        if status.admission is None or not workload.spec.active or not is_true(status.conditions, "QuotaReserved"):
+            if status.requeue_state and status.requeue_state.requeue_at:
+                info.requeue_at = status.requeue_state.requeue_at.timestamp()
+            self.enqueue(info)
+            return info
+        info.admitted = is_true(status.conditions, "Admitted")
+        info.pods_ready = is_true(status.conditions, "PodsReady")
+        if (evicted := find_condition(status.conditions, "Evicted")) and evicted.status == "True":
+            info.eviction = Eviction(evicted.reason)
+            journal.put(self.evicted, info.key, info)
+        if not info.admitted:
+            journal.put(self.not_admitted, info.key, info)
+        cache.hold(info, recorded_holding(workload, status.admission, info.demand, cache.snapshot, self.now))
+        return info
+
+    def park_as_recorded(self) -> None:
+        """A dump does not show who is parked; in a settled one, it is those that a BestEffortFIFO queue has tried."""
+        for queue in self.cache.forest.queues.values():
+            if not queue.strict:
+                parked_as_recorded(queue.state.pending, self.cache.rules)
+
+    def demand_of(self, workload: Workload) -> Demand:
+        snapshot = self.cache.snapshot
+        local_queue = snapshot.all(LocalQueue).get(f"{workload.metadata.namespace}/{workload.spec.queue_name}")
+        queue = self.cache.forest.queues.get(local_queue.spec.cluster_queue) if local_queue else None
+        return pricing(snapshot).demand(workload, queue.prefixes if queue else ())
+
+    def cluster_queue_of(self, info: WorkloadInfo) -> str:
+        """Where it holds quota, else where its LocalQueue points; empty if that is missing."""
+        if info.holding is not None:
+            return info.holding.cluster_queue
+        local_queue = self.cache.snapshot.all(LocalQueue).get(info.local_queue)
+        return local_queue.spec.cluster_queue if local_queue else ""
+
+    def record(self, kind: EventKind, info: WorkloadInfo, reason: str = "", by: WorkloadInfo | None = None) -> None:
+        self.journal.append(self.events, Event(kind, info, self.now, info.holding, reason, by))
+
+    def enqueue(self, info: WorkloadInfo, *, even_if_shape_failed: bool = False) -> None:
+        if info.holding is None and not info.queued_in and not not_queued(info, self.cache.snapshot, self.now):
+            name = self.cluster_queue_of(info)
+            self.journal.set(info, "queued_in", name)
+            self.cache.state(name).pending.push(info, even_if_shape_failed=even_if_shape_failed)
+            self.scheduler.wake(name)
+
+    def dequeue(self, info: WorkloadInfo) -> None:
+        if info.queued_in:
+            self.cache.state(info.queued_in).pending.remove(info)
+            self.scheduler.wake(info.queued_in)
+            self.journal.set(info, "queued_in", "")
+            self.journal.set(info, "cursor", None)
+
+    def requeue(self, info: WorkloadInfo, *, even_if_shape_failed: bool = False) -> None:
+        """Queue a workload that holds no quota afresh, charged by the rules now in force."""
+        self.dequeue(info)
+        self.journal.set(info, "demand", self.demand_of(info.workload))
+        self.journal.set(info, "priority", priority_of(info.workload, self.cache.rules))
+        self.journal.set(info, "local_queue", f"{info.namespace}/{info.workload.spec.queue_name}")
+        self.enqueue(info, even_if_shape_failed=even_if_shape_failed)
+
+    def update(self, info: WorkloadInfo, workload: Workload) -> None:
+        """Take in an edited spec or new reclaimable pods."""
+        before = info.workload
+        self.journal.set(info, "workload", workload)
+        self.record("updated", info)
+        holding = info.holding
+        if holding is None:
+            if (before.spec, before.metadata.annotations) != (workload.spec, workload.metadata.annotations):
+                self.requeue(info)
+            return
+        if not workload.spec.active:
+            self.evict(info, Eviction("Deactivated"))
+        priority = priority_of(workload, self.cache.rules)
+        if priority != info.priority or before.status.reclaimable_pods != workload.status.reclaimable_pods:
+            self.cache.rerank(info, priority, info.eviction)
+            self.journal.set(info, "demand", self.demand_of(workload))
+            self.replace_holding(info, replace(holding, usage=quota_usage(holding.pod_sets, info.demand)))
+            self._retry_near(info)
+
+    def reserve(self, info: WorkloadInfo, queue: QueueNode, assignment: Assignment) -> None:
+        self.dequeue(info)
+        self.journal.set(self, "sequence", self.sequence + 1)
+        pod_sets = tuple(assignment.pod_sets[at] for at in range(len(assignment.pod_sets)))
+        holding = Holding(
+            queue.name, pod_sets, assignment.usage, assignment.topology, self.now, self.sequence, self.burst
+        )
+        self.cache.hold(info, holding)
+        self.record("reserved", info)
+        if queue.usage_based and (configuration := self.cache.rules.admission_fair_sharing):
+            requests: Amounts = {}
+            for (_, resource), each in holding.usage.items():
+                if resource != "pods":
+                    requests[resource] = requests.get(resource, 0) + each
+            self.cache.fair_use.penalize(self.cache.snapshot.all(LocalQueue)[info.local_queue], requests, configuration)
+        self.sync_checks(info)
+
+    def sync_checks(self, info: WorkloadInfo) -> None:
+        """Admit a workload that holds quota once its checks are Ready and its pods have their domains."""
+        holding = info.holding
+        queue = self.cache.forest.queues.get(holding.cluster_queue) if holding else None
+        if holding is None or queue is None or info.eviction is not None:
+            return
+        if queue.checks or info.checks:
+            flavors = {flavor for flavor, _ in holding.usage}
+            applying = [name for name, on in queue.checks.items() if on & flavors or on >= set(queue.flavor_names)]
+            states = {name: "Ready" if self.checks_pass else info.checks.get(name, "Pending") for name in applying}
+            self.journal.set(info, "checks", states)
+        if "Rejected" in info.checks.values() or "Retry" in info.checks.values():
+            self.evict(info, Eviction("Deactivated" if "Rejected" in info.checks.values() else "AdmissionCheck"))
+        elif info.admitted:
+            return
+        elif all(state == "Ready" for state in info.checks.values()) and self._has_topology(info, holding, queue):
+            self.journal.set(info, "admitted", True)
+            self.journal.pop(self.not_admitted, info.key)
+            self.record("admitted", info)
+        elif info.key not in self.not_admitted:
+            self.journal.put(self.not_admitted, info.key, info)
+
+    def _has_topology(self, info: WorkloadInfo, holding: Holding, queue: QueueNode) -> bool:
+        """The second pass. Under MultiKueue the worker cluster places the pods."""
+        if not any(pod_set.awaits_topology for pod_set in holding.pod_sets):
+            return True
+        if queue.multikueue:
+            return self.checks_pass
+        waiting = {pod_set.name for pod_set in holding.pod_sets if pod_set.awaits_topology}
+        placed = self.cache.topology.place([each for each in self.topology_requests(info) if each.name in waiting])
+        if isinstance(placed, PlacementFailure):
+            return False
+        self.move(info, placed)
+        return True
+
+    def topology_requests(self, info: WorkloadInfo) -> list[PodSetRequest]:
+        """Of a workload that holds quota."""
+        asked = {pod_set.name: pod_set for pod_set in info.demand.pod_sets}
+        return [
+            topology_request(info, asked[pod_set.name], flavor, pod_set.count)
+            for pod_set in (info.holding.pod_sets if info.holding else ())
+            if (pod_set.domains or pod_set.awaits_topology)
+            and pod_set.name in asked
+            and (flavor := topology_flavor(pod_set, self.cache.snapshot))
+        ]
+
+    def move(self, info: WorkloadInfo, placed: Placements) -> None:
+        """Give a workload that holds quota other topology domains."""
+        assert info.holding is not None
+        pod_sets = tuple(
+            replace(each, levels=placed[each.name].levels, domains=placed[each.name].counts, awaits_topology=False)
+            if each.name in placed
+            else each
+            for each in info.holding.pod_sets
+        )
+        uses = topology_uses(pod_sets, info.demand, self.cache.snapshot)
+        self.replace_holding(info, replace(info.holding, pod_sets=pod_sets, topology=uses))
+        self.record("updated", info)
+
+    def replace_holding(self, info: WorkloadInfo, holding: Holding) -> None:
+        self._give_back(info)
+        self.cache.hold(info, holding)
+
+    def evict(self, info: WorkloadInfo, eviction: Eviction) -> None:
+        if info.holding is not None and info.eviction is None:
+            self.cache.rerank(info, info.priority, eviction)
+            self.journal.put(self.evicted, info.key, info)
+            self.record("evicted", info, eviction.reason, self.workloads.get(eviction.by))
+
+    def release(self, info: WorkloadInfo) -> None:
+        """Clear the reservation of a workload whose pods are gone, and queue it again."""
+        reason = info.eviction.reason if info.eviction else ""
+        self.record("released", info, reason)
+        self._retry_near(info)
+        self._clear(info)
+        if reason == "Deactivated" and info.workload.spec.active:
+            self.journal.set(info, "workload", info.workload.deactivated())
+        if reason == "AdmissionCheck" or (reason == "PodsReadyTimeout" and not self.cache.rules.requeue_by_creation):
+            self.journal.set(info, "queue_time", self.now)
+        self.requeue(info)
+
+    def remove(self, info: WorkloadInfo, kind: EventKind) -> None:
+        """It finished or was deleted."""
+        self.record(kind, info)
+        self._retry_near(info)
+        self.dequeue(info)
+        if info.holding is not None:
+            self._clear(info)
+        self.journal.pop(self.workloads, info.key)
+
+    def _clear(self, info: WorkloadInfo) -> None:
+        self._give_back(info)
+        journal = self.journal
+        journal.pop(self.evicted, info.key)
+        journal.pop(self.not_admitted, info.key)
+        for name, value in (("admitted", False), ("pods_ready", False), ("eviction", None), ("checks", {})):
+            journal.set(info, name, value)
+
+    def _give_back(self, info: WorkloadInfo) -> None:
+        assert info.holding is not None
+        state = self.cache.state(info.holding.cluster_queue)
+        self.journal.set(state, "generation", state.generation + 1)
+        self.scheduler.wake(info.holding.cluster_queue)
+        if info.holding.topology:
+            self.scheduler.wake_for_nodes()
+        self.cache.release(info)
+
+    def _retry_near(self, info: WorkloadInfo) -> None:
+        """Kueue finds the tree through the LocalQueue, so a workload of a stopped one wakes nobody."""
+        local_queue = self.cache.snapshot.all(LocalQueue).get(info.local_queue)
+        if local_queue is not None and local_queue.spec.stop_policy == "None":
+            self.retry(local_queue.spec.cluster_queue)
+
+    def retry(self, cluster_queue: str) -> None:
+        """A retry event. It takes effect with the next `retry_parked`, as Kueue batches these over a second."""
+        if cluster_queue not in self.retries:
+            self.journal.put(self.retries, cluster_queue, None)
+
+    def retry_all(self) -> None:
+        for members in self.cache.forest.members.values():
+            if members:
+                self.retry(members[0].name)
+
+    def retry_parked(self) -> None:
+        forest = self.cache.forest
+        self.journal.set(self, "burst", self.burst + 1)
+        for root in {forest.queues[name].root for name in self.journal.drain(self.retries) if name in forest.queues}:
+            for queue in forest.members[root]:
+                if queue.state.pending.has_parked:
+                    queue.state.pending.retry()
+            self.scheduler.wake(forest.members[root][0].name)

@@ -1,0 +1,158 @@
+"""One workload's attempt in one cycle: flavors, topology, victims and, failing those, a smaller size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from planner.admission.assignment import Assignment, Mode, Victim
+from planner.admission.cache import Cache
+from planner.admission.flavors import FlavorAssigner
+from planner.admission.holdings import topology_request
+from planner.admission.info import Cursor, PodSetHolding, WorkloadInfo
+from planner.admission.preemption.classic import classic_victims
+from planner.admission.preemption.fair import fair_victims
+from planner.admission.preemption.search import Search
+from planner.admission.queues import QueueNode
+from planner.admission.quota import Pair
+from planner.admission.reasons import Blocker
+from planner.admission.tas.model import PlacementFailure, Placements, TopologyUse
+
+
+def precheck(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> Blocker | None:
+    """What keeps a workload pending before any flavor is tried."""
+    for check, state in info.checks.items():
+        if state in ("Retry", "Rejected"):
+            return Blocker("failed_check", f"admission check {check} is in state {state}")
+    if not cache.selects(queue.spec.namespace_selector, info.namespace):
+        selector = "doesn't match the" if queue.spec.namespace_selector else "is not selected: there is no"
+        return Blocker(
+            "namespace_mismatch",
+            f"namespace {info.namespace} {selector} namespaceSelector of ClusterQueue {queue.name}",
+        )
+    if info.demand.invalid:
+        return Blocker("invalid_resources", info.demand.invalid)
+    return None
+
+
+class Nomination:
+    """Leaves the cache as it found it. With `as_if_empty` it asks whether the workload could ever fit."""
+
+    def __init__(self, cache: Cache, queue: QueueNode, info: WorkloadInfo, *, as_if_empty: bool = False) -> None:
+        self.cache, self.queue, self.info, self.as_if_empty = cache, queue, info, as_if_empty
+        self.assigner = FlavorAssigner(queue, info.demand, cache.rules, None if as_if_empty else self._oracle)
+
+    def attempt(self, cursor: Cursor, pinned: dict[int, PodSetHolding] | None = None) -> Assignment:
+        self.assigner.cursor, self.assigner.pinned = cursor, pinned
+        assignment = self._at_size(None)
+        if not (assignment.mode is Mode.FIT or assignment.victims) and self.cache.rules.partial_admission:
+            assignment = self._reduced() or assignment
+        if assignment.victims and assignment.topology_requests:
+            self._place_without_victims(assignment)
+        return assignment
+
+    def _reduced(self) -> Assignment | None:
+        """Success need not be monotone in the size, so the probes follow Kueue's bisection exactly."""
+        declared = self.info.workload.spec.pod_sets
+        spare = [0 if each.min_count is None else each.count - each.min_count for each in declared]
+        total = sum(spare)
+        low, high, found = 0, total + 1, None
+        while total > 0 and low < high:
+            cut = (low + high) // 2
+            probe = self._at_size(
+                [each.count - part * cut // total for each, part in zip(declared, spare, strict=True)]
+            )
+            if probe.mode is Mode.FIT or probe.victims:
+                high, found = cut, probe
+            else:
+                low = cut + 1
+        return found
+
+    def _at_size(self, counts: Sequence[int] | None) -> Assignment:
+        assignment = self.assigner.assign(counts)
+        complete = len(assignment.pod_sets) == len(self.info.demand.pod_sets)
+        if assignment.mode is not Mode.NO_FIT and complete and self.cache.rules.topology:
+            self._add_topology(assignment)
+        if assignment.mode is Mode.PREEMPT:
+            # Kueue leaves the `pods` charge out of the preemption's fit test.
+            requests = {pair: each for pair, each in assignment.usage.items() if each and pair[1] != "pods"}
+            contested = frozenset(assignment.contested)
+            assignment.victims = self._victims(
+                Search(self.cache, self.queue, self.info, requests, contested, assignment.topology_requests)
+            )
+        return assignment
+
+    def _oracle(self, pair: Pair, requested: int) -> list[Victim]:
+        return self._victims(Search(self.cache, self.queue, self.info, {pair: requested}, frozenset((pair,))))
+
+    def _victims(self, search: Search) -> list[Victim]:
+        policy = self.queue.spec.preemption
+        if policy.within_cluster_queue == policy.reclaim_within_cohort == "Never":
+            return []
+        return fair_victims(search) if self.cache.rules.fair_strategies else classic_victims(search)
+
+    def _add_topology(self, assignment: Assignment) -> None:
+        if not self._collect_requests(assignment):
+            assignment.mode = Mode.NO_FIT
+            return
+        requests = assignment.topology_requests
+        if not requests:
+            return
+        if assignment.mode is Mode.FIT and not self.as_if_empty:
+            placed = self.cache.topology.place(requests)
+            if not isinstance(placed, PlacementFailure):
+                self._adopt(assignment, placed)
+                return
+            assignment.mode = Mode.PREEMPT
+            self._note_failure(assignment, placed)
+        placed = self.cache.topology.place(requests, empty=True)
+        if isinstance(placed, PlacementFailure):
+            assignment.mode = Mode.NO_FIT
+            self._note_failure(assignment, placed)
+            return
+        # Without victims, this placement on an empty cluster is what the workload reserves during the cycle.
+        self._adopt(assignment, placed)
+        for pod_set in assignment.pod_sets.values():
+            if pod_set.name in placed:
+                assignment.contested.update((flavor, resource) for resource, flavor in pod_set.flavors.items())
+
+    def _collect_requests(self, assignment: Assignment) -> bool:
+        queue = self.queue
+        for at, asked in enumerate(self.info.demand.pod_sets):
+            pod_set = assignment.pod_sets[at]
+            if not (asked.explicit_topology or queue.topology_only) or pod_set.count == 0:
+                continue
+            flavors = sorted({flavor for flavor in pod_set.flavors.values() if flavor in queue.topology_levels})
+            if len(flavors) != 1:
+                detail = f"pod set {asked.name} needs exactly one flavor with a topology, and has {len(flavors)}"
+                assignment.blockers.append(Blocker("flavor_topology", detail, asked.name))
+                return False
+            if queue.multikueue or (queue.checks and queue.provisions(flavors[0])):
+                pod_set.awaits_topology = True
+            else:
+                assignment.topology_requests.append(topology_request(self.info, asked, flavors[0], pod_set.count))
+        return True
+
+    def _place_without_victims(self, assignment: Assignment) -> None:
+        for victim, _ in assignment.victims:
+            self.cache.simulate(victim, -1, with_topology=True)
+        placed = self.cache.topology.place(assignment.topology_requests)
+        for victim, _ in assignment.victims:
+            self.cache.simulate(victim, 1, with_topology=True)
+        self._adopt(assignment, {} if isinstance(placed, PlacementFailure) else placed)
+
+    @staticmethod
+    def _adopt(assignment: Assignment, placed: Placements) -> None:
+        for pod_set in assignment.pod_sets.values():
+            if pod_set.name in placed:
+                pod_set.levels, pod_set.domains = placed[pod_set.name]
+        assignment.topology = tuple(
+            TopologyUse(request.flavor, request.requests, placed[request.name].counts)
+            for request in assignment.topology_requests
+            if request.name in placed
+        )
+
+    @staticmethod
+    def _note_failure(assignment: Assignment, failure: PlacementFailure) -> None:
+        if not assignment.topology_failed:
+            assignment.topology_failed = True
+            assignment.blockers.append(Blocker("topology", failure.reason, failure.pod_set, failure.flavor))

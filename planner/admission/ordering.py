@@ -1,0 +1,82 @@
+"""The order in which one cycle handles the heads of the queues."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from planner.admission.assignment import Assignment
+from planner.admission.info import WorkloadInfo
+from planner.admission.queues import QueueNode
+from planner.admission.quota import QuotaNode
+from planner.admission.rules import Rules
+from planner.admission.shares import share_of
+
+Rank = tuple[Any, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    info: WorkloadInfo
+    queue: QueueNode
+    assignment: Assignment
+    rank: Rank = ()
+    """Kueue's criteria. Between entries of equal rank it takes either; we take the smaller UID."""
+
+
+def in_order(entries: list[Entry], rules: Rules) -> Iterator[Entry]:
+    """Lazy, since with fair sharing each pick depends on the usage that the earlier entries added."""
+    if len(entries) == 1:
+        yield from entries
+    elif rules.fair_strategies:
+        trees: dict[QuotaNode, list[Entry]] = {}
+        for entry in sorted(entries, key=lambda entry: (*_seniority(entry, rules), entry.info.uid)):
+            trees.setdefault(entry.queue.root, []).append(entry)
+        for root, members in trees.items():
+            yield from _tournament(root, members, rules)
+    else:
+        for entry in entries:
+            entry.rank = (entry.assignment.borrow_height, *_seniority(entry, rules))
+        yield from sorted(entries, key=lambda entry: (entry.rank, entry.info.uid))
+
+
+def _seniority(entry: Entry, rules: Rules) -> Rank:
+    return (-entry.info.priority if rules.priority_sorting else 0, entry.info.queue_time)
+
+
+def _fair_rank(entry: Entry, node: QuotaNode, rules: Rules) -> Rank:
+    """How the entry ranks when it stands for `node`, with its own usage added."""
+    usage = entry.assignment.usage
+    entry.queue.add(usage)
+    borrows = rules.prefer_non_borrowing and any(each > 0 and node.borrows(pair) for pair, each in usage.items())
+    share = share_of(node)
+    entry.queue.add(usage, -1)
+    return (borrows, share, *_seniority(entry, rules))
+
+
+def _tournament(root: QuotaNode, entries: list[Entry], rules: Rules) -> Iterator[Entry]:
+    if root.is_queue:
+        yield from entries
+        return
+    # A queue's own share does not depend on the other entries, so the queues of each cohort are ranked once.
+    lines: dict[QuotaNode | None, list[Entry]] = {}
+    for entry in entries:
+        entry.rank = _fair_rank(entry, entry.queue, rules)
+    for entry in sorted(entries, key=lambda entry: (entry.rank, entry.info.uid), reverse=True):
+        lines.setdefault(entry.queue.parent, []).append(entry)
+    subcohorts = {
+        cohort: [child for child in cohort.children if not child.is_queue]
+        for cohort in root.walk()
+        if not cohort.is_queue
+    }
+
+    def winner(cohort: QuotaNode) -> Entry | None:
+        contenders = [(_fair_rank(best, child, rules), best) for child in subcohorts[cohort] if (best := winner(child))]
+        if line := lines.get(cohort):
+            contenders.append((line[-1].rank, line[-1]))
+        return min(contenders, key=lambda each: (each[0], each[1].info.uid))[1] if contenders else None
+
+    while chosen := winner(root):
+        lines[chosen.queue.parent].pop()
+        yield chosen

@@ -1,0 +1,123 @@
+"""The workloads that wait in one ClusterQueue: the heap, and those parked until a retry event."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterator
+
+from planner.admission.info import WorkloadInfo
+from planner.snapshot.journal import Journal
+
+Ranked = tuple[int, float, str, str, WorkloadInfo]
+Shape = tuple[int, bytes]
+LineKey = tuple[Shape, str]
+Lines = dict[LineKey, list[Ranked]]
+
+
+def ranked(info: WorkloadInfo) -> Ranked:
+    return (-info.priority, info.queue_time, info.uid, info.key, info)
+
+
+def _line_key(info: WorkloadInfo) -> LineKey:
+    return ((info.priority, info.demand.shape), info.local_queue)
+
+
+class PendingQueue:
+    """Equivalent workloads of a LocalQueue stand in one sorted line, so parking and waking cost shapes, not workloads.
+
+    A workload's priority, queue time and demand must not change while it is in here.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._saved_in = -1
+        self.heap: Lines = {}
+        self._parked: Lines = {}
+        self._parked_alone: dict[str, WorkloadInfo] = {}
+        self._failed_shapes: set[Shape] = set()
+        self.sticky: WorkloadInfo | None = None
+
+    def __iter__(self) -> Iterator[WorkloadInfo]:
+        for lines in (self.heap, self._parked):
+            for line in lines.values():
+                yield from (entry[-1] for entry in line)
+        yield from self._parked_alone.values()
+
+    @property
+    def has_parked(self) -> bool:
+        return bool(self._parked or self._parked_alone or self._failed_shapes)
+
+    def is_parked(self, info: WorkloadInfo) -> bool:
+        return info.key in self._parked_alone or _line_key(info) in self._parked
+
+    def head(self, local_queue_usage: Callable[[str], float] | None = None) -> WorkloadInfo | None:
+        """Lowest LocalQueue usage (with admission fair sharing), then sticky, priority, queue time and UID."""
+        if not self.heap:
+            return None
+        sticky = self.sticky if self.sticky is not None and not self.is_parked(self.sticky) else None
+        if local_queue_usage is None:
+            return sticky or min(self.heap.values())[0][-1]
+        firsts = [line[0][-1] for line in self.heap.values()] + ([sticky] if sticky else [])
+        return min(firsts, key=lambda info: (local_queue_usage(info.local_queue), info is not sticky, ranked(info)[:4]))
+
+    def push(self, info: WorkloadInfo, *, even_if_shape_failed: bool = False) -> None:
+        self._save()
+        key = _line_key(info)
+        parked = key in self._parked or (
+            key not in self.heap and key[0] in self._failed_shapes and not even_if_shape_failed
+        )
+        insort((self._parked if parked else self.heap).setdefault(key, []), ranked(info))
+
+    def remove(self, info: WorkloadInfo) -> None:
+        self._save()
+        if self.sticky is info:
+            self.sticky = None
+        if self._parked_alone.pop(info.key, None) is None:
+            self._leave_line(info)
+
+    def make_sticky(self, info: WorkloadInfo) -> None:
+        self._save()
+        self.sticky = info
+
+    def park(self, info: WorkloadInfo) -> None:
+        self._save()
+        self._leave_line(info)
+        self._parked_alone[info.key] = info
+
+    def park_shape(self, info: WorkloadInfo) -> None:
+        """Park it with every equivalent workload, those that arrive before the next retry event included."""
+        self._save()
+        shape = _line_key(info)[0]
+        self._failed_shapes.add(shape)
+        for key in [key for key in self.heap if key[0] == shape]:
+            self._parked[key] = self.heap.pop(key)
+
+    def retry(self) -> None:
+        self._save()
+        self._failed_shapes = set()
+        self.heap.update(self._parked)
+        self._parked = {}
+        alone, self._parked_alone = self._parked_alone, {}
+        for info in alone.values():
+            self.push(info)
+
+    def _leave_line(self, info: WorkloadInfo) -> None:
+        key = _line_key(info)
+        lines = self.heap if key in self.heap else self._parked
+        line = lines[key]
+        del line[bisect_left(line, ranked(info)[:4])]
+        if not line:
+            del lines[key]
+
+    def _save(self) -> None:
+        journal = self._journal
+        if self._saved_in != journal.epoch and journal.recording:
+            self._saved_in = journal.epoch
+            state = {
+                "heap": {key: list(line) for key, line in self.heap.items()},
+                "_parked": {key: list(line) for key, line in self._parked.items()},
+                "_parked_alone": dict(self._parked_alone),
+                "_failed_shapes": set(self._failed_shapes),
+                "sticky": self.sticky,
+            }
+            journal.on_undo(self.__dict__.update, state)

@@ -1,0 +1,84 @@
+"""Whether a workload is queued at all, and where it stands."""
+
+from __future__ import annotations
+
+from planner.admission.info import WorkloadInfo
+from planner.admission.pending import PendingQueue
+from planner.admission.reasons import Blocker
+from planner.admission.rules import Rules
+from planner.kube.meta import find_condition, is_true
+from planner.kube.queues import LocalQueue
+from planner.kube.workloads import Workload
+from planner.snapshot.snapshot import Snapshot
+
+GATE_ANNOTATION = "kueue.x-k8s.io/admission-gated-by"
+BOOST_ANNOTATION = "kueue.x-k8s.io/priority-boost"
+
+# How Kueue's messages on a pending workload begin, or what they hold.
+NO_FLAVOR_MESSAGE = "couldn't assign flavors"
+PREEMPTING_MESSAGE = "Pending the preemption of"
+SKIPPED_MESSAGES = ("Workload no longer fits", "Workload has overlapping preemption targets")
+_UNTRIED_REASONS = ("Inadmissible", "PendingEvaluation", "Suspended", "Waiting", "WaitingForPodsReady")
+
+
+def priority_of(workload: Workload, rules: Rules) -> int:
+    priority = workload.spec.priority or 0
+    if rules.priority_boost:
+        try:
+            return priority + int(workload.metadata.annotations.get(BOOST_ANNOTATION, "0"))
+        except ValueError:
+            return priority
+    return priority
+
+
+def queue_time_of(workload: Workload, rules: Rules, now: float) -> float:
+    """Preemption does not reset it."""
+    time = workload.metadata.creation_timestamp
+    evicted = find_condition(workload.status.conditions, "Evicted")
+    if evicted and evicted.status == "True":  # noqa: SIM102
+        if evicted.reason == "AdmissionCheck" or (
+            evicted.reason == "PodsReadyTimeout" and not rules.requeue_by_creation
+        ):
+            time = evicted.last_transition_time or time
+    return time.timestamp() if time else now
+
+
+def not_queued(info: WorkloadInfo, snapshot: Snapshot, now: float) -> Blocker | None:
+    """Why a workload that holds no quota does not even wait for it."""
+    workload = info.workload
+    if not workload.spec.active:
+        return Blocker("deactivated", "the workload is deactivated (spec.active is false)")
+    if gates := workload.metadata.annotations.get(GATE_ANNOTATION):
+        return Blocker("gated", f"admission is gated by {gates}")
+    if conditions := workload.status.conditions:
+        reserved = find_condition(conditions, "QuotaReserved")
+        if (reserved and reserved.reason == "OnHold") or is_true(conditions, "WaitingForReplacementPods"):
+            return Blocker("on_hold", "the workload is on hold until its job has pods to run")
+    if refusal := info.demand.device_refusal:
+        return Blocker("device_claim_refused", refusal.message)
+    local_queue = snapshot.all(LocalQueue).get(info.local_queue)
+    if local_queue is None:
+        return Blocker("no_local_queue", f"LocalQueue {info.local_queue} doesn't exist")
+    if local_queue.spec.stop_policy != "None":
+        return Blocker(
+            "local_queue_stopped", f"LocalQueue {info.local_queue} has stopPolicy {local_queue.spec.stop_policy}"
+        )
+    if info.requeue_at is not None and info.requeue_at > now:
+        return Blocker("backoff", f"it backs off for {info.requeue_at - now:.0f} s more after an eviction")
+    return None
+
+
+def parked_as_recorded(pending: PendingQueue, rules: Rules) -> None:
+    for info in list(pending):
+        status = info.workload.status
+        reserved = find_condition(status.conditions, "QuotaReserved")
+        if reserved is None or reserved.reason in _UNTRIED_REASONS or reserved.message.startswith(SKIPPED_MESSAGES):
+            continue
+        if PREEMPTING_MESSAGE in reserved.message:
+            pending.make_sticky(info)
+        elif pending.is_parked(info):
+            continue
+        elif reserved.message.startswith(NO_FLAVOR_MESSAGE):
+            (pending.park_shape if rules.equivalence_hashing else pending.park)(info)
+        elif status.resource_requests and not is_true(status.conditions, "Evicted"):
+            pending.park(info)

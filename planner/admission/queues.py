@@ -1,0 +1,172 @@
+"""ClusterQueues and cohorts, linked into trees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from planner.admission.info import WorkloadInfo
+from planner.admission.pending import PendingQueue
+from planner.admission.quota import QuotaNode, Usage
+from planner.admission.rules import Rules
+from planner.kube.meta import is_true
+from planner.kube.queues import AdmissionCheck, ClusterQueue, Cohort, CohortSpec, ResourceFlavor, Topology
+from planner.snapshot.journal import Journal
+from planner.snapshot.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from planner.admission.reasons import Blocker
+
+MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
+PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
+QUEUE_KINDS = ("ClusterQueue", "Cohort", "ResourceFlavor", "Topology", "AdmissionCheck")
+
+Holder = tuple[bool, int, float, int, str, str, WorkloadInfo]
+"""A workload that holds quota, ranked as a candidate for preemption."""
+
+
+def holder_rank(info: WorkloadInfo) -> Holder:
+    """Evicted first, then lower priority, later reservation and smaller UID."""
+    holding = info.holding
+    assert holding is not None
+    return (info.eviction is None, info.priority, -holding.reserved_at, -holding.sequence, info.uid, info.key, info)
+
+
+class QueueState:
+    """What a ClusterQueue holds. It outlives edits of the queue, which replace its `QueueNode`."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.pending = PendingQueue(journal)
+        self.usage: Usage = {}
+        self.holders: list[Holder] = []
+        """In candidate order."""
+        self.cycle = 0
+        self.generation = 0
+        """Grows when quota may have become free, which makes old cursors stale."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class FlavorGroup:
+    covered: frozenset[str]
+    flavors: tuple[str, ...]
+
+
+class QueueNode(QuotaNode):
+    is_queue = True
+
+    def __init__(self, queue: ClusterQueue, state: QueueState, snapshot: Snapshot, rules: Rules) -> None:
+        spec = queue.spec
+        super().__init__(queue.name, spec)
+        self.object, self.spec, self.state = queue, spec, state
+        self.usage = state.usage
+        self.strict = spec.queueing_strategy == "StrictFIFO"
+        self.prefixes = spec.exclude_resource_prefixes if rules.queue_exclusions else ()
+        self.usage_based = (
+            rules.admission_fair_sharing is not None
+            and spec.admission_scope is not None
+            and spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
+        )
+        groups = [
+            FlavorGroup(frozenset(group.covered_resources), tuple(flavor.name for flavor in group.flavors))
+            for group in spec.resource_groups
+        ]
+        self.group_of = {resource: group for group in groups for resource in group.covered}
+        self.flavor_names = [name for group in groups for name in group.flavors]
+        known, topologies = snapshot.all(ResourceFlavor), snapshot.all(Topology)
+        self.flavors = {name: known[name] for name in self.flavor_names if name in known}
+        self.topology_levels = {
+            name: topologies[flavor.spec.topology_name].levels
+            for name, flavor in self.flavors.items()
+            if rules.topology and flavor.spec.topology_name in topologies
+        }
+        self.topology_only = rules.topology and len(self.topology_levels) == len(self.flavor_names)
+        self.checks = {
+            rule.name: frozenset(rule.on_flavors or self.flavor_names)
+            for rule in spec.admission_checks_strategy.admission_checks
+        }
+        checks = snapshot.all(AdmissionCheck)
+        self._controllers = {name: checks[name].spec.controller_name for name in self.checks if name in checks}
+        self.multikueue = MULTIKUEUE_CONTROLLER in self._controllers.values()
+        self.inactive = "; ".join(self._problems(snapshot, rules))
+        """Why it admits nothing; empty while it is active."""
+        self.eligibility: dict[object, Blocker | None] = {}
+
+    def provisions(self, flavor: str) -> bool:
+        """Whether a ProvisioningRequest check guards the flavor."""
+        return any(
+            controller == PROVISIONING_CONTROLLER and flavor in self.checks[name]
+            for name, controller in self._controllers.items()
+        )
+
+    def holders(self) -> Iterator[WorkloadInfo]:
+        return (holder[-1] for holder in self.state.holders)
+
+    def _problems(self, snapshot: Snapshot, rules: Rules) -> Iterator[str]:
+        if self.object.metadata.deletion_timestamp:
+            yield "it is being deleted"
+        if self.spec.stop_policy != "None":
+            yield f"its stopPolicy is {self.spec.stop_policy}"
+        for name in self.flavor_names:
+            if name not in self.flavors:
+                yield f"ResourceFlavor {name} is missing"
+            elif (topology := self.flavors[name].spec.topology_name) and name not in self.topology_levels:  # noqa: SIM102
+                if rules.topology and not self.multikueue:
+                    yield f"Topology {topology} of flavor {name} is missing"
+        for name in self.checks:
+            check = snapshot.all(AdmissionCheck).get(name)
+            if check is None:
+                yield f"AdmissionCheck {name} is missing"
+            elif check.status is None or not is_true(check.status.conditions, "Active"):
+                yield f"AdmissionCheck {name} is not active"
+        multikueue = [name for name, controller in self._controllers.items() if controller == MULTIKUEUE_CONTROLLER]
+        if len(multikueue) > 1 or any(self.checks[name] != set(self.flavor_names) for name in multikueue):
+            yield "it needs exactly one MultiKueue check, on all flavors"
+        if multikueue and PROVISIONING_CONTROLLER in self._controllers.values():
+            yield "it has both a MultiKueue and a ProvisioningRequest check"
+
+
+class Forest:
+    """Every ClusterQueue and cohort. A cohort that is only named exists, with no quota of its own."""
+
+    def __init__(self, snapshot: Snapshot, rules: Rules, state_of: Callable[[str], QueueState]) -> None:
+        declared = snapshot.all(Cohort)
+        self.queues = {
+            name: QueueNode(queue, state_of(name), snapshot, rules)
+            for name, queue in sorted(snapshot.all(ClusterQueue).items())
+        }
+        named = {queue.spec.cohort_name for queue in self.queues.values()}
+        named |= {cohort.spec.parent_name for cohort in declared.values()} | declared.keys()
+        self.cohorts = {
+            name: QuotaNode(name, declared[name].spec if name in declared else CohortSpec())
+            for name in sorted(named - {""})
+        }
+        parents = {name: cohort.spec.parent_name for name, cohort in declared.items()}
+        cyclic = {name for name in self.cohorts if _reaches_cycle(name, parents)}
+        for name, cohort in self.cohorts.items():
+            if name not in cyclic:
+                self._link(cohort, parents.get(name, ""))
+        for queue in self.queues.values():
+            if queue.spec.cohort_name in cyclic:
+                queue.inactive = f"cohort {queue.spec.cohort_name} is in a cycle of cohorts"
+            else:
+                self._link(queue, queue.spec.cohort_name)
+        self.roots = [node for node in (*self.cohorts.values(), *self.queues.values()) if node.parent is None]
+        self.members: dict[QuotaNode, list[QueueNode]] = {}
+        """The ClusterQueues under each root."""
+        for root in self.roots:
+            root.seal(root)
+            self.members[root] = [node for node in root.walk() if isinstance(node, QueueNode)]
+
+    def _link(self, node: QuotaNode, parent: str) -> None:
+        if parent:
+            node.parent = self.cohorts[parent]
+            node.parent.children.append(node)
+
+
+def _reaches_cycle(name: str, parents: dict[str, str]) -> bool:
+    seen = set()
+    while name and name not in seen:
+        seen.add(name)
+        name = parents.get(name, "")
+    return bool(name)

@@ -1,0 +1,178 @@
+"""Kueue's scheduler: cycles run until another would change nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from planner.admission.cycle import Decisions, decide
+from planner.admission.info import Cursor, Eviction, WorkloadInfo
+from planner.admission.nominate import Nomination, precheck
+from planner.admission.ordering import Entry
+from planner.admission.queues import QueueNode
+from planner.admission.quota import QuotaNode
+from planner.admission.ties import Ties
+
+if TYPE_CHECKING:
+    from planner.admission.kueue import Kueue
+
+LOOP_EVICTIONS = 5
+"""One workload evicting another this often, with nothing else changing, is a loop."""
+
+
+class Scheduler:
+    """A tree sleeps once its heads repeat themselves, which is what lets a step cost only the trees it touches."""
+
+    def __init__(self, kueue: Kueue) -> None:
+        self.kueue, self.cache, self.journal = kueue, kueue.cache, kueue.journal
+        self.ties = Ties(self.journal)
+        self.all_pods_ready: Callable[[], bool] = lambda: True
+        """Asked before each admission under `waitForPodsReady.blockAdmission`."""
+        self.loops: dict[tuple[str, str], None] = {}
+        """Preemptors and victims that would evict each other for ever."""
+        self.evictions: dict[tuple[str, str], int] = {}
+        """Since the last change from outside; the caller clears it."""
+        self.nominations = 0
+        """A measure of work."""
+        self.blocked: dict[str, None] = {}
+        """The queues whose heads fit, but wait for other workloads' pods to be ready."""
+        self._awake: dict[str, None] = {}
+        self._watching_nodes: dict[str, None] = {}
+        """Queues whose heads stay in the heap and ask for topology, and so meet other trees on shared nodes."""
+
+    @property
+    def is_awake(self) -> bool:
+        return bool(self._awake)
+
+    def wake(self, cluster_queue: str) -> None:
+        if cluster_queue not in self._awake:
+            self.journal.put(self._awake, cluster_queue, None)
+
+    def wake_for_nodes(self) -> None:
+        for cluster_queue in self._watching_nodes:
+            self.wake(cluster_queue)
+
+    def run(self) -> None:
+        seen: dict[QuotaNode, set[object]] = {}
+        awake = self._roots(self.journal.drain(self._awake) | self.journal.drain(self.blocked))
+        while awake:
+            heads = {root: found for root in awake if (found := self._heads(root))}
+            if any(queue.topology_levels for found in heads.values() for queue, _ in found):
+                heads |= {root: self._heads(root) for root in self._roots(self._watching_nodes) if root not in heads}
+            for root, found in heads.items():
+                seen.setdefault(root, set()).add(self._signature(found))
+            progressed = self._cycle([head for found in heads.values() for head in found])
+            progressed |= self._roots(self.journal.drain(self._awake))
+            for root in progressed:
+                seen.pop(root, None)
+            if self.blocked:
+                for root in (*heads, *progressed):
+                    self.journal.put(self.blocked, self.cache.forest.members[root][0].name, None)
+                return
+            awake = progressed | {
+                root: None
+                for root in heads
+                if root not in progressed and self._signature(self._heads(root)) not in seen[root]
+            }
+
+    def _roots(self, cluster_queues: dict[str, None]) -> dict[QuotaNode, None]:
+        queues = self.cache.forest.queues
+        return {queues[name].root: None for name in sorted(cluster_queues) if name in queues}
+
+    def head(self, queue: QueueNode) -> WorkloadInfo | None:
+        return queue.state.pending.head(self.cache.local_queue_usage if queue.usage_based else None)
+
+    def _heads(self, root: QuotaNode) -> list[tuple[QueueNode, WorkloadInfo]]:
+        return [
+            (queue, head)
+            for queue in self.cache.forest.members[root]
+            if queue.state.pending.heap and not queue.inactive and (head := self.head(queue))
+        ]
+
+    def _signature(self, heads: list[tuple[QueueNode, WorkloadInfo]]) -> object:
+        return tuple((info.key, tuple(info.cursor[0].items()) if info.cursor else None) for _, info in heads)
+
+    def _cursor(self, queue: QueueNode, info: WorkloadInfo) -> Cursor:
+        if info.cursor is None or not self.cache.rules.fungibility:
+            return {}
+        cursor, cycle, generation = info.cursor
+        return cursor if queue.state.cycle - cycle <= 1 or generation == queue.state.generation else {}
+
+    def _cycle(self, heads: list[tuple[QueueNode, WorkloadInfo]]) -> dict[QuotaNode, None]:
+        """Returns the trees in which something was admitted, evicted or parked."""
+        progressed: dict[QuotaNode, None] = {}
+        entries = []
+        for queue, info in heads:
+            self.journal.set(queue.state, "cycle", queue.state.cycle + 1)
+            self.journal.pop(self._watching_nodes, queue.name)
+            if blocker := precheck(self.cache, queue, info):
+                if not queue.strict or blocker.cause == "namespace_mismatch":
+                    queue.state.pending.park(info)
+                    progressed[queue.root] = None
+                continue
+            self.nominations += 1
+            self.cache.tied_cohorts = None
+            entries.append(Entry(info, queue, Nomination(self.cache, queue, info).attempt(self._cursor(queue, info))))
+            if self.cache.tied_cohorts and entries[-1].assignment.victims:
+                self.ties.between_cohorts(info, *self.cache.tied_cohorts)
+        decisions = decide(self.cache, entries)
+        for winner, loser in decisions.ties:
+            self.ties.between_heads(winner, loser)
+        progressed.update((entry.queue.root, None) for entry in self._carry_out(decisions))
+        return progressed
+
+    def _carry_out(self, decisions: Decisions) -> list[Entry]:
+        done = [entry for entry in decisions.admit if self._admit(entry)]
+        done += (entry for entry in decisions.preempt if self._preempt(entry))
+        for entry in decisions.skipped:
+            self._keep_in_heap(entry)
+        for entry in decisions.refused:
+            if entry.queue.strict or entry.assignment.cursor:
+                self._keep_in_heap(entry)
+                continue
+            self._set_cursor(entry, {})
+            pending = entry.queue.state.pending
+            (pending.park_shape if self.cache.rules.equivalence_hashing else pending.park)(entry.info)
+            done.append(entry)
+        return done
+
+    def _admit(self, entry: Entry) -> bool:
+        # The API server refuses an admission that lacks a pod set, and Kueue tries it again for ever.
+        if len(entry.assignment.pod_sets) < len(entry.info.demand.pod_sets):
+            self._keep_in_heap(entry)
+            return False
+        if self.cache.rules.block_admission and not self.all_pods_ready():
+            self.journal.put(self.blocked, entry.queue.name, None)
+            return False
+        self.kueue.reserve(entry.info, entry.queue, entry.assignment)
+        self.ties.in_queue(entry.info, entry.queue)
+        return True
+
+    def _preempt(self, entry: Entry) -> bool:
+        info, evicted = entry.info, False
+        self._keep_in_heap(entry)
+        self._set_cursor(entry, {})
+        if not entry.queue.strict:
+            entry.queue.state.pending.make_sticky(info)
+        fresh = [(victim, reason) for victim, reason in entry.assignment.victims if victim.eviction is None]
+        for victim, _ in fresh:
+            if self.evictions.get((info.key, victim.key), 0) >= LOOP_EVICTIONS:
+                self.journal.put(self.loops, (info.key, victim.key), None)
+                return False
+        for victim, reason in fresh:
+            self.evictions[info.key, victim.key] = self.evictions.get((info.key, victim.key), 0) + 1
+            self.kueue.evict(victim, Eviction(reason, info.key))
+            evicted = True
+        for victim, _ in fresh:
+            self.ties.between_victims(victim, self.cache)
+        return evicted
+
+    def _keep_in_heap(self, entry: Entry) -> None:
+        self._set_cursor(entry, entry.assignment.cursor)
+        if entry.queue.topology_levels:
+            self.journal.put(self._watching_nodes, entry.queue.name, None)
+
+    def _set_cursor(self, entry: Entry, cursor: Cursor) -> None:
+        if cursor or entry.info.cursor:
+            state = entry.queue.state
+            self.journal.set(entry.info, "cursor", (cursor, state.cycle, state.generation) if cursor else None)

@@ -1,0 +1,291 @@
+"""A loaded cluster, and the questions that it answers."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from planner.analysis.agreement import DISAGREEMENTS, Agreement, agreement
+from planner.analysis.inputs import INPUTS
+from planner.analysis.outcomes import CAVEATS
+from planner.analysis.workloads import WORKLOADS, workload_rows
+from planner.api.outcome import Outcome
+from planner.api.scenario import Scenario
+from planner.errors import InputError
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+from planner.sources.load import read_inputs
+from planner.topology.fleet import fleet
+from planner.whatif.baseline import settled
+from planner.whatif.trust import engine_caveats, workload_caveats
+from planner.whatif.world import World
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+    from planner.api.check import Check
+    from planner.api.dra import Dra
+    from planner.api.fit import Fit
+    from planner.api.hardware import Hardware
+    from planner.api.hosted import Hosted
+    from planner.api.mig import Mig
+    from planner.api.pending import Pending
+    from planner.api.quota import Quota
+    from planner.api.recommend import Recommend
+    from planner.api.replay import Replay
+    from planner.api.sweep import Sweep
+    from planner.api.usage import Usage
+    from planner.api.waste import Waste
+
+Input = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def load(*inputs: Input | Sequence[Input], kueue_version: str = "") -> Cluster:
+    """Load a cluster from any mix of files, folders, archives, `"-"` (standard input) and manifests as dicts.
+
+    Their order never matters. `kueue_version` overrides the version in the image of Kueue's Deployment.
+
+    >>> import planner
+    >>> len(planner.load(planner.example_path()).workloads()) > 0
+    True
+    """
+    flat = [each for given in inputs for each in (given if isinstance(given, list | tuple) else [given])]
+    if not flat:
+        raise InputError("there is nothing to load", mend="Name a dump, such as planner.load('dump.json').")
+    loaded = read_inputs(flat, kueue_version=kueue_version)
+    return Cluster(loaded.snapshot, loaded.inputs, loaded.caveats)
+
+
+class Cluster:
+    """One moment of a cluster. Nothing that you ask of it changes it. Make one with `planner.load`.
+
+    Accessors such as `waste` and `pending` give their usual answer when called, and have further questions as methods.
+    A cluster answers one question at a time: give each thread its own.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, inputs: Iterable[Mapping[str, Any]] = (), caveats: Iterable[Caveat] = ()
+    ) -> None:
+        self.snapshot = snapshot
+        self.measured: Any = None
+        self._inputs = tuple(inputs)
+        self._input_caveats = tuple(caveats)
+        self._worlds: dict[str, World] = {}
+
+    def what_if(self, scenario: Scenario | str | os.PathLike[str]) -> Outcome:
+        """What Kueue and the scheduler would do under a scenario, or under the scenario file at a path."""
+        return Outcome(self, scenario if isinstance(scenario, Scenario) else Scenario.load(scenario))
+
+    def workloads(self) -> pd.DataFrame:
+        """Every unfinished workload: whether Kueue admitted it, whether its pods have nodes, and if not why."""
+        return WORKLOADS.frame(workload_rows(self._world), self._caveats)
+
+    def graph(self, **options: Any) -> nx.DiGraph[Any]:
+        """The hardware as a networkx graph, down to MIG partitions. It takes the options of `hardware.graph`."""
+        return self.hardware.graph(**options)
+
+    def agreement(self) -> pd.DataFrame:
+        """Where the model disagrees with what Kueue recorded. `attrs["score"]` is the part that agrees."""
+        found = self._agreement
+        return DISAGREEMENTS.frame(
+            found.disagreements,
+            self._caveats,
+            checked=found.checked,
+            agreed=found.agreed,
+            score=found.score,
+            summary=found.sentence,
+        )
+
+    def inputs(self) -> pd.DataFrame:
+        """What was read, skipped and missing, and which answers that weakens."""
+        return INPUTS.frame(self._inputs, self._input_caveats)
+
+    def caveats(self) -> pd.DataFrame:
+        """What is missing, inferred or not modelled in this cluster."""
+        return CAVEATS.frame(self._caveats)
+
+    def with_metrics(self, *sources: Any, **options: Any) -> Cluster:
+        """The same cluster with measured GPU activity, from DCGM exporter files or a Prometheus URL."""
+        from planner.api.usage import measure
+
+        measured = copy(self)
+        measured.measured = measure(self, sources, **options)
+        return measured
+
+    @property
+    def activity(self) -> Mapping[str, Any] | None:
+        """For each measured pod, the part of what it holds that is busy; None without metrics."""
+        return None if self.measured is None else self.measured.activity
+
+    @property
+    def waste(self) -> Waste:
+        """The GPU ledger: where every installed GPU goes."""
+        from planner.api.waste import Waste
+
+        return Waste(self)
+
+    @property
+    def quota(self) -> Quota:
+        """The quota ledger: what is reserved, borrowed, lent, idle, leaked and unbacked."""
+        from planner.api.quota import Quota
+
+        return Quota(self)
+
+    @property
+    def hardware(self) -> Hardware:
+        """The physical GPUs of each node, and who holds them."""
+        from planner.api.hardware import Hardware
+
+        return Hardware(self)
+
+    @property
+    def pending(self) -> Pending:
+        """Why each workload waits, and the smallest fix."""
+        from planner.api.pending import Pending
+
+        return Pending(self)
+
+    @property
+    def check(self) -> Check:
+        """What is misconfigured, and the mend."""
+        from planner.api.check import Check
+
+        return Check(self)
+
+    @property
+    def fit(self) -> Fit:
+        """How many more of a shape or size class fit."""
+        from planner.api.fit import Fit
+
+        return Fit(self)
+
+    @property
+    def dra(self) -> Dra:
+        """Device selectors, their accounting, and quota that leaks."""
+        from planner.api.dra import Dra
+
+        return Dra(self)
+
+    @property
+    def hosted(self) -> Hosted:
+        """HyperShift's hosted control planes and their size classes."""
+        from planner.api.hosted import Hosted
+
+        return Hosted(self)
+
+    @property
+    def usage(self) -> Usage:
+        """Who holds GPUs without using them. It needs `with_metrics`."""
+        from planner.api.usage import Usage
+
+        return Usage(self)
+
+    @property
+    def mig(self) -> Mig:
+        """MIG layouts that serve the demand."""
+        from planner.api.mig import Mig
+
+        return Mig(self)
+
+    @property
+    def replay(self) -> Replay:
+        """The engine run through time."""
+        from planner.api.replay import Replay
+
+        return Replay(self)
+
+    @property
+    def recommend(self) -> Recommend:
+        """Quotas and purchases that meet a target."""
+        from planner.api.recommend import Recommend
+
+        return Recommend(self)
+
+    @property
+    def sweep(self) -> Sweep:
+        """A grid of scenarios as one table."""
+        from planner.api.sweep import Sweep
+
+        return Sweep(self)
+
+    @property
+    def _as_read(self) -> World:
+        if any(world.journal.interrupted for world in self._worlds.values()):
+            self._worlds.clear()
+        if "read" not in self._worlds:
+            self._worlds["read"] = World(self.snapshot)
+        return self._worlds["read"]
+
+    @property
+    def _baseline(self) -> World:
+        """Settled: every what-if starts here."""
+        as_read = self._as_read
+        if "settled" not in self._worlds:
+            self._worlds["settled"] = settled(as_read)
+        return self._worlds["settled"]
+
+    @property
+    def _world(self) -> World:
+        """What the ledgers describe: the snapshot as read, or for a design what would become of it."""
+        return self._baseline if self._as_read.is_design else self._as_read
+
+    @cached_property
+    def _agreement(self) -> Agreement:
+        return agreement(self._as_read)
+
+    @cached_property
+    def _caveats(self) -> tuple[Caveat, ...]:
+        world = self._world
+        about_workloads = workload_caveats(world, world.kueue.workloads.values())
+        found = (
+            *self._input_caveats,
+            *world.caveats,
+            *engine_caveats(world),
+            *fleet(self.snapshot).caveats,
+            *about_workloads,
+        )
+        return tuple(dict.fromkeys(found))
+
+    @cached_property
+    def _baseline_caveats(self) -> tuple[Caveat, ...]:
+        baseline, as_read = self._baseline, self._as_read
+        moved = {event.info.key for event in baseline.kueue.events if event.kind in ("reserved", "released")}
+        if baseline is as_read or as_read.is_design or not moved:
+            return ()
+        message = (
+            f"In the model, {len(moved):,} workloads get or lose quota before the first step, so the snapshot was not "
+            "settled or the model disagrees with it. Those changes are not counted as the scenario's."
+        )
+        return (Caveat("disagreement", "baseline", message),)
+
+    def _derive(self, snapshot: Snapshot, caveats: Iterable[Caveat] = ()) -> Cluster:
+        derived = Cluster(snapshot, self._inputs, dict.fromkeys((*self._input_caveats, *caveats)))
+        derived.measured = self.measured
+        return derived
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_worlds": {}}
+
+    def __repr__(self) -> str:
+        return f"<Cluster: {self._description()}>"
+
+    def _description(self) -> str:
+        states = Counter(info.state for info in self._world.kueue.workloads.values())
+        nodes, queues = (len(self.snapshot.of_kind(kind)) for kind in ("Node", "ClusterQueue"))
+        hardware = f"{nodes:,} nodes, {float(fleet(self.snapshot).installed):,.0f} GPUs" if nodes else "nodes unknown"
+        holding = states["admitted"] + states["reserved"]
+        return (
+            f"{hardware}, {queues:,} ClusterQueues, {holding:,} workloads with quota and {states['pending']:,} pending"
+        )
+
+    def _repr_html_(self) -> str:
+        ledger = self.waste().pivot_table(index="model", columns="bucket", values="gpus", aggfunc="sum", sort=False)
+        table = "" if ledger.empty else ledger.to_html(float_format="{:,.2f}".format, na_rep="", index_names=False)
+        notes = "".join(f"<li>{html.escape(caveat.message)}</li>" for caveat in self._caveats[:10])
+        return f"<p><b>{html.escape(self._description())}</b></p>{table}<ul>{notes}</ul>"

@@ -1,0 +1,161 @@
+"""What a scenario does to a cluster."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from planner import files
+from planner.analysis.outcome_totals import TOTALS, queue_totals, total_rows
+from planner.analysis.outcomes import CAVEATS, CHANGES, EVICTIONS, change_rows, eviction_rows
+from planner.api.scenario import Scenario
+from planner.snapshot.caveats import Caveat
+from planner.whatif.dump import dump
+from planner.whatif.export import Export, export
+from planner.whatif.run import Result, run, supposing
+from planner.whatif.states import State, state_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from planner.api.cluster import Cluster
+
+
+class Outcome:
+    """The answer to `Cluster.what_if`. Changes are measured from the settled baseline, not from the raw snapshot."""
+
+    def __init__(self, cluster: Cluster, scenario: Scenario, *, with_states: bool = False) -> None:
+        self.scenario = scenario
+        self._cluster = cluster
+        self._steps: list[State] | None = [] if with_states else None
+        self._result = self._run(self._steps)
+
+    def _run(self, states: list[State] | None) -> Result:
+        world = self._cluster._baseline
+        if states is None:
+            return run(world, self.scenario.plan)
+        return run(
+            world,
+            self.scenario.plan,
+            lambda events: states.append(state_of(world, {e.info.key for e in events if e.by})),
+        )
+
+    @property
+    def name(self) -> str:
+        """The scenario's name."""
+        return self.scenario.plan.name or "scenario"
+
+    @property
+    def settled(self) -> bool:
+        """False if workloads would go on preempting each other for ever."""
+        return self._result.settled
+
+    @cached_property
+    def before(self) -> Cluster:
+        """The cluster once Kueue and the scheduler have finished with the snapshot, before the first step."""
+        cluster = self._cluster
+        return cluster if cluster._baseline is cluster._world else cluster._derive(dump(cluster._baseline))
+
+    @cached_property
+    def after(self) -> Cluster:
+        """The cluster after the last step: a `Cluster` like any other."""
+        world = self._cluster._baseline
+        with supposing(world, self.scenario.plan):
+            return self._cluster._derive(dump(world), self._result.caveats)
+
+    def changes(self) -> pd.DataFrame:
+        """Who is admitted, blocked, preempted or stuck, and why."""
+        return CHANGES.frame(change_rows(self._result), self._caveats)
+
+    def evictions(self) -> pd.DataFrame:
+        """Who evicts whom and why, with the GPUs and run time lost."""
+        return EVICTIONS.frame(eviction_rows(self._result), self._caveats)
+
+    def totals(self) -> pd.DataFrame:
+        """Workloads and GPUs running, stuck and waiting, before and after, per affected ClusterQueue."""
+        return TOTALS.frame(self._total_rows, self._caveats)
+
+    def caveats(self) -> pd.DataFrame:
+        """What was missing, inferred, not modelled or decided by a tie."""
+        return CAVEATS.frame(self._caveats)
+
+    def counts(self) -> dict[str, int]:
+        """How many workloads each kind of change befalls."""
+        return dict(Counter(change.kind for change in self._result.changes))
+
+    def summary(self) -> str:
+        """The result in one sentence."""
+        parts = [
+            f"{count:,} {kind.replace('_', ' ').replace('kueue', 'Kueue')}" for kind, count in self.counts().items()
+        ]
+        told = f"{', '.join(parts)}." if parts else "no workload is affected."
+        return f"{self.name}: {told}" + (
+            "" if self.settled else " It never settles: workloads preempt each other in a loop."
+        )
+
+    def manifests(self) -> list[dict[str, Any]]:
+        """The objects to `kubectl apply` to make the scenario true."""
+        return list(self._export.manifests)
+
+    def instructions(self) -> list[str]:
+        """What cannot be applied, in words: deletions, hardware, proposals and the restart of Kueue."""
+        return list(self._export.instructions)
+
+    def to_yaml(self) -> str:
+        """The manifests, under the instructions as comments."""
+        return self._export.to_yaml()
+
+    def save_manifests(self, path: str | Path) -> None:
+        """Write `to_yaml()` to a file."""
+        files.write_text(path, self.to_yaml())
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `planner whatif --json` prints: every workload after every step, with the changes and caveats."""
+        if self._steps is None:
+            steps: list[State] = []
+            self._run(steps)
+            self._steps = steps
+        agreement = self._cluster._agreement
+        return {
+            "name": self.name,
+            "initial": state_of(self._cluster._as_read),
+            "steps": self._steps,
+            "settled": self.settled,
+            "changes": CHANGES.rows(change_rows(self._result)).records(),
+            "evictions": EVICTIONS.rows(eviction_rows(self._result)).records(),
+            "caveats": CAVEATS.rows([*self._caveats, *agreement.caveats]).records(),
+            "agreement": {"checked": agreement.checked, "agreed": agreement.agreed},
+            "instructions": self.instructions(),
+        }
+
+    @cached_property
+    def _caveats(self) -> tuple[Caveat, ...]:
+        return tuple(
+            dict.fromkeys((*self._result.caveats, *self._cluster._input_caveats, *self._cluster._baseline_caveats))
+        )
+
+    @cached_property
+    def _export(self) -> Export:
+        played = self._result.played
+        return export(played.actions, played.notes, self._cluster.snapshot)
+
+    @cached_property
+    def _total_rows(self) -> list[tuple[object, ...]]:
+        changes, world = self._result.changes, self._cluster._baseline
+        queues = {standing.cluster_queue for change in changes for standing in (change.before, change.after)} - {""}
+        return list(total_rows(queue_totals(world, queues), changes))
+
+    def __repr__(self) -> str:
+        return f"<Outcome {self.summary()}>"
+
+    def _repr_html_(self) -> str:
+        table = (
+            self.changes()
+            .drop(columns=["placement", "pods_placed"])
+            .to_html(index=False, max_rows=20, na_rep="unknown")
+        )
+        notes = "".join(f"<li>{html.escape(caveat.message)}</li>" for caveat in self._caveats)
+        return f"<p><b>{html.escape(self.summary())}</b></p>{table if self._result.changes else ''}<ul>{notes}</ul>"

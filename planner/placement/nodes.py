@@ -1,0 +1,145 @@
+"""kube-scheduler's choice of a node for one pod. It picks among equals at random; we take the first name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.kube.dra import Allocation
+from planner.kube.taints import Taint, first_untolerated
+from planner.placement.allocator import allocate
+from planner.placement.claims import Claim, backed_resources, extended_claims, pod_claims
+from planner.placement.failures import AllocationFailure
+from planner.placement.pod import PodNeeds
+from planner.placement.reach import candidate_nodes, erring_nodes, explain_failure
+from planner.placement.scoring import best_first
+from planner.placement.usage import DeviceUsage
+from planner.snapshot.nodes import MAX_NODE_AMOUNT, Mask, NodeLoad, node_index
+from planner.snapshot.snapshot import Snapshot
+
+_CORDON = (Taint("node.kubernetes.io/unschedulable", "NoSchedule"),)
+_NOT_READY = (Taint("node.kubernetes.io/not-ready", "NoSchedule"),)
+
+
+class Binding(NamedTuple):
+    node: str
+    allocations: tuple[tuple[Claim, Allocation], ...] = ()
+
+
+class Unplaced(NamedTuple):
+    cause: str
+    """`refused`, `no_node`, or the cause of an `AllocationFailure`."""
+    message: str
+
+
+class NodeChoice:
+    """One pod's search. `domain` holds the labels of its topology domain; `allocated`, the shared claims in use."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        load: NodeLoad,
+        devices: DeviceUsage,
+        needs: PodNeeds,
+        domain: Mapping[str, str],
+        allocated: Mapping[str, Allocation],
+    ) -> None:
+        self.snapshot, self.load, self.devices, self.needs, self.domain = snapshot, load, devices, needs, domain
+        self.index = node_index(snapshot)
+        self.backed = backed_resources(snapshot, needs.requests)
+        claims = pod_claims(snapshot, needs.namespace, needs.spec) if needs.spec.resource_claims else ()
+        self.failure = claims if isinstance(claims, AllocationFailure) else None
+        named = () if isinstance(claims, AllocationFailure) else claims
+        self.claims = tuple(claim for claim in named if claim.shared_key not in allocated)
+        self.held = [allocated[claim.shared_key] for claim in named if claim.shared_key in allocated]
+
+    def choose(self, policy: str) -> Binding | None:
+        if self.needs.refused or self.failure:
+            return None
+        feasible = self.feasible()
+        if not (self.claims or self.backed):
+            best = best_first(self.index, self.load, self.needs, np.flatnonzero(feasible), policy, only_best=True)
+            return Binding(self.index.names[best[0]]) if best else None
+        erring = feasible & erring_nodes(self.snapshot, self.claims + extended_claims(self.snapshot, None, self.backed))
+        for position in np.flatnonzero(erring).tolist():
+            if isinstance(found := self._allocate(position), AllocationFailure) and found.fatal:
+                return None
+        feasible &= candidate_nodes(self.snapshot, self.claims)
+        for position in best_first(self.index, self.load, self.needs, np.flatnonzero(feasible), policy):
+            found = self._allocate(position)
+            if isinstance(found, Binding):
+                return found
+            if found.fatal or found.gave_up:
+                break
+        return None
+
+    def feasible(self) -> Mask:
+        """The nodes that pass every filter but the allocator."""
+        mask = self.index.everything.copy()
+        for _, passing in self._filters():
+            mask &= passing
+        return mask
+
+    def eligible(self) -> Mask:
+        """The nodes that the pod could use, were they empty of other pods and large enough."""
+        mask = self.index.everything.copy()
+        for _, passing in self._constraints():
+            mask &= passing
+        return mask
+
+    def explain(self) -> Unplaced:
+        """Why `choose` finds no node."""
+        if self.needs.refused:
+            return Unplaced("refused", f"the API server refuses the pod: {self.needs.refused}")
+        if self.failure:
+            return Unplaced(self.failure.cause, self.failure.message)
+        left, removed = self.index.everything, []
+        for reason, passing in self._filters():
+            if count := int(np.count_nonzero(left & ~passing)):
+                removed.append(f"{count} {reason}")
+            left = left & passing
+        claims = self.claims + extended_claims(self.snapshot, None, self.backed)
+        nodes = [self.index.nodes[position] for position in np.flatnonzero(left).tolist()]
+        if claims and (failure := explain_failure(self.snapshot, self.devices, nodes, claims)):
+            return Unplaced(failure.cause, failure.message)
+        return Unplaced("no_node", f"0/{len(self.index)} nodes are available: {', '.join(removed) or 'there are none'}")
+
+    def _constraints(self) -> Iterator[tuple[str, Mask]]:
+        index, spec = self.index, self.needs.spec
+        if self.domain:
+            yield "outside the assigned topology domain", index.with_labels(self.domain)
+        if spec.node_name:
+            yield "not the pod's nodeName", np.array([name == spec.node_name for name in index.names], dtype=bool)
+        if spec.node_selector:
+            yield "didn't match the node selector", index.with_labels(spec.node_selector)
+        if affinity := spec.required_node_affinity:
+            yield "didn't match the node affinity", index.with_affinity(affinity)
+        for allocation in self.held:
+            yield "out of reach of an allocated claim", index.with_affinity(allocation.node_selector)
+        if first_untolerated(_CORDON, spec.tolerations):
+            yield "cordoned", ~index.cordoned
+        if first_untolerated(_NOT_READY, spec.tolerations):
+            yield "not ready", index.ready
+        yield "had an untolerated taint", index.tolerated_by(spec.tolerations)
+
+    def _filters(self) -> Iterator[tuple[str, Mask]]:
+        yield from self._constraints()
+        index = self.index
+        extended_first = sorted(self.needs.requests.items(), key=lambda item: ("/" not in item[0], item[0]))
+        for resource, requested in (*extended_first, ("pods", 1)):
+            if requested:
+                allocatable = index.allocatable(resource)
+                fits = allocatable - self.load.column(index, resource) >= min(requested, MAX_NODE_AMOUNT + 1)
+                yield f"with insufficient {resource}", fits | (allocatable == 0) if resource in self.backed else fits
+
+    def _allocate(self, position: int) -> Binding | AllocationFailure:
+        node = self.index.nodes[position]
+        claims: Sequence[Claim] = self.claims + extended_claims(self.snapshot, node, self.backed)
+        found = allocate(self.snapshot, self.devices, node, claims) if claims else ()
+        return (
+            found
+            if isinstance(found, AllocationFailure)
+            else Binding(node.name, tuple(zip(claims, found, strict=True)))
+        )

@@ -1,0 +1,95 @@
+"""What one pod needs of a node, once the API server has completed it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from planner.kube.core import PriorityClass, RuntimeClass
+from planner.kube.pods import Container, PodSpec, ResourceRequirements
+from planner.kube.quantity import Amounts, Quantity
+from planner.kube.requests import exact_requests, pod_requests
+from planner.snapshot.limits import Limits, NamespaceLimits, namespace_limits
+from planner.snapshot.snapshot import Snapshot
+
+NEEDS_KINDS = ("LimitRange", "RuntimeClass", "PriorityClass")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PodNeeds:
+    """Shared by all pods of one shape."""
+
+    namespace: str
+    spec: PodSpec
+    requests: Amounts
+    """Without the pod's own slot."""
+    priority: int
+    may_preempt: bool
+    refused: str
+    """Why the API server would not create the pod."""
+    unmodelled: tuple[str, ...]
+    """Constraints that may keep it from a node which we find."""
+
+
+def pod_needs(snapshot: Snapshot, namespace: str, spec: PodSpec, *, exists: bool = False) -> PodNeeds:
+    """`spec` has the defaults that every Pod gets; unless the pod `exists`, its LimitRanges are still to apply."""
+    refused = ""
+    if not exists:
+        limits = namespace_limits(snapshot).get(namespace, NamespaceLimits())
+        spec = replace(
+            spec,
+            containers=tuple(_limited(each, limits.container) for each in spec.containers),
+            init_containers=tuple(_limited(each, limits.container) for each in spec.init_containers),
+        )
+        refused = "; ".join(_refusals(snapshot, spec, limits))
+    classes = snapshot.all(PriorityClass)
+    defaults = sorted((each for each in classes.values() if each.global_default), key=lambda each: each.value)
+    priority_class = classes.get(spec.priority_class_name) if spec.priority_class_name else next(iter(defaults), None)
+    return PodNeeds(
+        namespace=namespace,
+        spec=spec,
+        requests=pod_requests(spec),
+        priority=spec.priority if spec.priority is not None else priority_class.value if priority_class else 0,
+        may_preempt=priority_class is None or priority_class.preemption_policy != "Never",
+        refused=refused,
+        unmodelled=tuple(_unmodelled(spec)),
+    )
+
+
+def _limited(container: Container, limits: Limits) -> Container:
+    own = container.resources
+    return replace(
+        container, resources=ResourceRequirements(limits.default_request | own.requests, limits.default | own.limits)
+    )
+
+
+def _refusals(snapshot: Snapshot, spec: PodSpec, limits: NamespaceLimits) -> Iterator[str]:
+    for kind, name in ((RuntimeClass.KIND, spec.runtime_class_name), (PriorityClass.KIND, spec.priority_class_name)):
+        if name and snapshot.lists(kind) and name not in snapshot.of_kind(kind):
+            yield f"{kind} {name} does not exist"
+    for container in (*spec.init_containers, *spec.containers):
+        resources = container.resources
+        yield from resources.requests_above_limits()
+        yield from limits.container.violations(resources.requests)
+        yield from limits.container.violations(resources.limits)
+    yield from limits.pod.violations({name: Quantity(nanos) for name, nanos in exact_requests(spec).items()})
+
+
+def _unmodelled(spec: PodSpec) -> Iterator[str]:
+    affinity = spec.affinity
+    if affinity and affinity.pod_affinity and affinity.pod_affinity.required:
+        yield "pod affinity"
+    if affinity and affinity.pod_anti_affinity and affinity.pod_anti_affinity.required:
+        yield "pod anti-affinity"
+    if any(each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints):
+        yield "topology spread constraints"
+    if any(each.persistent_volume_claim is not None or each.ephemeral is not None for each in spec.volumes):
+        yield "persistent volumes"
+    if any(port.host_port for container in (*spec.init_containers, *spec.containers) for port in container.ports):
+        yield "host ports"
+    if spec.scheduler_name != "default-scheduler":
+        yield f"the scheduler {spec.scheduler_name}"
+    if any(not gate.name.startswith("kueue.x-k8s.io/") for gate in spec.scheduling_gates):
+        yield "scheduling gates"

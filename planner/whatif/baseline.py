@@ -1,0 +1,18 @@
+"""The settled state that every what-if starts from."""
+
+from __future__ import annotations
+
+from planner.snapshot.collector import collector_paused
+from planner.whatif.world import World
+
+
+def settled(world: World) -> World:
+    """`world` itself if settling admits, evicts and places nothing; else a settled twin, so that it stays as read."""
+    events, pods = len(world.kueue.events), len(world.pods.touched)
+    with collector_paused():
+        with world.trial():
+            world.settle()
+            unchanged = (events, pods) == (len(world.kueue.events), len(world.pods.touched))
+        baseline = world if unchanged else World(world.loaded)
+        baseline.settle()
+    return baseline

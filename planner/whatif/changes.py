@@ -1,0 +1,180 @@
+"""How workloads stand before and after a scenario, and what to call the difference."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal, get_args
+
+from planner.admission.info import Holding, WorkloadInfo
+from planner.kube.quantity import format_amount
+from planner.whatif.steps.base import listed
+from planner.whatif.verdicts import Placement, Verdicts
+
+ChangeKind = Literal[
+    "preempted",
+    "evicted",
+    "blocked",
+    "cannot_run",
+    "outside_kueue",
+    "reserved",
+    "admitted",
+    "placed",
+    "moved",
+    "recharged",
+    "unblocked",
+    "finished",
+    "deleted",
+]
+CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
+"""The harmful ones first."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One workload at one moment."""
+
+    state: str
+    """A workload's state; or `absent`, `no_workload` or `outside_kueue`."""
+    cluster_queue: str = ""
+    holding: Holding | None = None
+    placement: Placement = Placement()  # noqa: RUF009 (frozen)
+    never: bool = False
+    gpus: Fraction | None = None
+    reason: str = ""
+
+    @classmethod
+    def of(cls, verdicts: Verdicts, info: WorkloadInfo | None, *, explained: bool) -> Standing:
+        if info is None:
+            return ABSENT
+        placement = verdicts.placement(info)
+        return cls(
+            info.state,
+            verdicts.world.kueue.cluster_queue_of(info),
+            info.holding,
+            placement,
+            info.holding is None and verdicts.explainer.never(info),
+            verdicts.gpus(info),
+            placement.reason if info.admitted or not explained else verdicts.reason(info),
+        )
+
+
+ABSENT = Standing("absent")
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One eviction."""
+
+    step: int
+    """Counted from 1."""
+    workload: str
+    cluster_queue: str
+    reason: str
+    by: str
+    """The preemptor's id; empty for any other eviction."""
+    by_queue: str
+    run_seconds: float
+
+
+@dataclass(frozen=True)
+class Change:
+    workload: str
+    kind: ChangeKind
+    before: Standing
+    after: Standing
+    reason: str
+
+    @property
+    def gpus(self) -> Fraction | None:
+        held_only_before = self.after.holding is None and self.before.holding is not None
+        return self.before.gpus if held_only_before or self.after is ABSENT else self.after.gpus
+
+
+PREEMPTION_REASONS = {
+    "InClusterQueue": "for its higher priority in the ClusterQueue",
+    "InCohortReclamation": "to reclaim quota lent in the cohort",
+    "InCohortFairSharing": "for a fair share of the cohort",
+    "InCohortReclaimWhileBorrowing": "for its higher priority among the cohort's borrowers",
+}
+EVICTION_REASONS = {
+    "NodeFailures": "its nodes failed and could not be replaced",
+    "ClusterQueueStopped": "its ClusterQueue is stopped",
+    "LocalQueueStopped": "its LocalQueue is stopped",
+    "Deactivated": "it is deactivated",
+    "AdmissionCheck": "an admission check asked for a retry",
+    "PodsReadyTimeout": "its pods were not ready in time",
+    "PodsDeleted": "its pods were deleted",
+}
+
+
+def describe_loss(loss: Loss) -> str:
+    if loss.by:
+        return f"preempted by {loss.by} {PREEMPTION_REASONS.get(loss.reason, loss.reason)}"
+    return f"evicted, as {EVICTION_REASONS.get(loss.reason, loss.reason)}"
+
+
+def compare(workload: str, before: Standing, after: Standing, loss: Loss | None, ended: str) -> Change | None:
+    """`loss` is its last eviction; `ended` is `finished` or `deleted` if it is gone."""
+    kind, reason = _name(before, after, loss, ended)
+    return None if kind is None else Change(workload, kind, before, after, "; ".join(filter(None, reason)))
+
+
+def _name(
+    before: Standing, after: Standing, loss: Loss | None, ended: str
+) -> tuple[ChangeKind | None, tuple[str, ...]]:
+    if loss is not None:
+        then = {"pending": f"now waits: {after.reason}", "absent": ""}.get(after.state, f"{after.state} again")
+        if after.holding is not None:
+            then = f"{then} on {_flavors(after.holding)}" + (f", but {after.reason}" if after.reason else "")
+        return "preempted" if loss.by else "evicted", (describe_loss(loss), then)
+    if after is ABSENT:
+        return "finished" if ended == "finished" else "deleted", ()
+    if after.state == "outside_kueue":
+        worse = after.placement.status == "cannot_run"
+        return "cannot_run" if worse else "outside_kueue", (after.reason,)
+    if after.holding is None:
+        if before.state != after.state or (after.never and not before.never):
+            return "blocked", (after.reason,)
+        return (
+            ("unblocked", ("it could never run, and now only has to wait", after.reason))
+            if before.never and not after.never
+            else (None, ())
+        )
+    if after.state == "reserved":
+        return ("reserved", (after.reason,)) if before.state != "reserved" else (None, ())
+    was_stuck, is_stuck = before.placement.status == "cannot_run", after.placement.status == "cannot_run"
+    placed_before, placed_after = before.placement.placed or 0, after.placement.placed or 0
+    if is_stuck and (not was_stuck or placed_after < placed_before):
+        return "cannot_run", (f"admitted on {_flavors(after.holding)}, but {after.reason}",)
+    if before.holding is None or before.state != "admitted":
+        return "admitted", (f"on {_flavors(after.holding)}", after.reason)
+    if after.placement.status == "unknown" and placed_after < placed_before:
+        return "cannot_run", (after.reason,)
+    if was_stuck and placed_after > placed_before:
+        return "placed", (f"{placed_after} of {after.placement.pods} pods have a node, up from {placed_before}",)
+    return _difference(before.holding, after.holding)
+
+
+def _difference(before: Holding, after: Holding) -> tuple[ChangeKind | None, tuple[str, ...]]:
+    old_flavors, new_flavors = _flavors(before), _flavors(after)
+    if old_flavors != new_flavors or before.cluster_queue != after.cluster_queue:
+        return "moved", (f"from {old_flavors} to {new_flavors}",)
+    if before.usage != after.usage:
+        pairs = sorted(
+            pair for pair in before.usage | after.usage if before.usage.get(pair, 0) != after.usage.get(pair, 0)
+        )
+        return "recharged", tuple(
+            f"{name} " + " to ".join(format_amount(name, held.usage.get((flavor, name), 0)) for held in (before, after))
+            for flavor, name in pairs
+        )
+    old, new = ({"/".join(domain) for each in held.pod_sets for domain in each.domains} for held in (before, after))
+    if old != new:
+        return "moved", (
+            f"from {listed(sorted(old - new)) or 'fewer domains'} to {listed(sorted(new - old)) or 'fewer domains'}",
+        )
+    return None, ()
+
+
+def _flavors(holding: Holding) -> str:
+    return ", ".join(sorted({flavor for flavor, _ in holding.usage})) or "no flavor"

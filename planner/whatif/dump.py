@@ -1,0 +1,219 @@
+"""The snapshot that a dump of a world would give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace as replace_field
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from planner.admission.info import INVENTED_UID, PodSetHolding, WorkloadInfo
+from planner.admission.queueing import NO_FLAVOR_MESSAGE
+from planner.kube.dra import ClaimConsumer, ResourceClaim, ResourceClaimSpec, ResourceClaimStatus
+from planner.kube.meta import Condition, KubeObject, ObjectMeta, OwnerReference
+from planner.kube.pods import ExtendedResourceClaimStatus, Pod, PodResourceClaim, PodStatus
+from planner.kube.quantity import NANO, Amounts, Quantity, quantity_of
+from planner.kube.queues import (
+    AdmissionFairSharingStatus,
+    ClusterQueue,
+    ClusterQueueStatus,
+    FlavorUsage,
+    LocalQueue,
+    LocalQueueFairSharing,
+    LocalQueueStatus,
+    ResourceUsage,
+)
+from planner.kube.workloads import (
+    Admission,
+    AdmissionCheckState,
+    PodSetAssignment,
+    PodSetRequest,
+    RequeueState,
+    TopologyAssignment,
+    Workload,
+)
+from planner.placement.claims import EXTENDED_CLAIM
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.pods import ClaimRecord, PodRecord
+from planner.whatif.recorded import POD_SET_LABEL, WORKLOAD_ANNOTATION
+from planner.whatif.world import World
+
+_IMPLIED_TOPOLOGY = "kueue.x-k8s.io/podset-unconstrained-topology"
+_OWN_CONDITIONS = ("QuotaReserved", "Admitted", "Evicted", "Preempted", "Requeued", "PodsReady")
+
+
+def dump(world: World) -> Snapshot:
+    """Reading it back gives the same world, but for the sticky workloads and flavor cursors, which no dump shows."""
+    owners = world.owners
+    gone = {name for name, item in owners.changed.items() if item is None} | set(owners.finished)
+    put: list[KubeObject] = [
+        _created(item, world.now) for name, item in owners.changed.items() if item is not None and name not in gone
+    ]
+    touched = {event.info.key for event in world.kueue.events}
+    put += (_workload(world, info) for key, info in world.kueue.workloads.items() if key in touched or not info.holding)
+    pods = {pod.key: world.pods.by_key.get(pod.key) for pod in world.pods.touched}
+    gone |= {("Pod", key) for key, pod in pods.items() if pod is None}
+    put = [item for item in put if (item.kind, item.key) not in gone or item.kind == "Workload"]
+    put += (_pod(world, pod) for pod in pods.values() if pod is not None)
+    put += _claims(world, gone)
+    put += (_cluster_queue(world, queue) for queue in world.snapshot.all(ClusterQueue).values())
+    put += _local_queues(world)
+    provenance = replace_field(world.snapshot.provenance, captured_at=_time(world.now))
+    if world.pods_known:
+        provenance = replace_field(provenance, listed_kinds=provenance.listed_kinds | {"Pod", "Workload"})
+    else:
+        provenance = replace_field(provenance, partial_kinds=provenance.partial_kinds | {"Pod"})
+    return world.snapshot.changed(put, gone, provenance)
+
+
+def _time(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def _quantities(amounts: Amounts) -> dict[str, Quantity]:
+    return {resource: quantity_of(resource, each) for resource, each in amounts.items()}
+
+
+def _created(item: KubeObject, now: float) -> KubeObject:
+    """With a UID, so that it is not taken for a manifest that is still to be submitted."""
+    if item.metadata.uid:
+        return item
+    return replace(item, metadata=replace(item.metadata, uid=INVENTED_UID + item.key, creation_timestamp=_time(now)))
+
+
+def _workload(world: World, info: WorkloadInfo) -> Workload:
+    workload, holding = info.workload, info.holding
+    status = workload.status
+    conditions = [each for each in status.conditions if each.type not in _OWN_CONDITIONS or each.reason == "OnHold"]
+    updates = {check.name: check.pod_set_updates for check in status.admission_checks}
+    status = replace(
+        status,
+        admission=None,
+        resource_requests=(),
+        unhealthy_nodes=(),
+        requeue_state=None if info.requeue_at is None else RequeueState(requeue_at=_time(info.requeue_at)),
+        admission_checks=tuple(
+            AdmissionCheckState(name, state, updates.get(name, ())) for name, state in info.checks.items()
+        ),
+    )
+    if holding is not None:
+        # The microseconds keep the order of the reservations that were predicted for one second.
+        since = _time(holding.reserved_at + holding.sequence % 10**6 / 10**6)
+        pods = list(world.pods.of(info))
+        ready = info.pods_ready or (bool(pods) and all(pod.node for pod in pods))
+        held = {"QuotaReserved": True, "Admitted": info.admitted, "PodsReady": ready}
+        conditions += (Condition(kind, "True", kind, "", since) for kind, holds in held.items() if holds)
+        status = replace(status, admission=Admission(holding.cluster_queue, tuple(map(_assignment, holding.pod_sets))))
+    elif info.queued_in and world.kueue.cache.state(info.queued_in).pending.is_parked(info):
+        conditions.append(Condition("QuotaReserved", "False", "Pending", NO_FLAVOR_MESSAGE, _time(info.queue_time)))
+        requests = (
+            PodSetRequest(each.name, _quantities({name: one * each.count for name, one in each.charge.items()}))
+            for each in info.demand.pod_sets
+        )
+        status = replace(status, resource_requests=tuple(requests))
+    metadata = replace(workload.metadata, uid=info.uid, creation_timestamp=_time(info.queue_time))
+    return replace(workload, metadata=metadata, status=replace(status, conditions=tuple(conditions)))
+
+
+def _assignment(pod_set: PodSetHolding) -> PodSetAssignment:
+    return PodSetAssignment(
+        pod_set.name,
+        pod_set.flavors,
+        _quantities(pod_set.usage),
+        pod_set.count,
+        TopologyAssignment.of(pod_set.levels, pod_set.domains) if pod_set.levels else None,
+        "Pending" if pod_set.awaits_topology else "",
+    )
+
+
+def _pod(world: World, pod: PodRecord) -> Pod:
+    namespace, _, name = pod.key.partition("/")
+    owned = [claim for claim in pod.claims if not claim.shared]
+    extended = [claim.key.partition("/")[2] for claim in owned if claim.entry == EXTENDED_CLAIM]
+    status = PodStatus(
+        "Running" if pod.node else "Pending",
+        _time(world.now) if pod.node else None,
+        tuple(
+            PodResourceClaim(each.entry, each.key.partition("/")[2]) for each in owned if each.entry != EXTENDED_CLAIM
+        ),
+        ExtendedResourceClaimStatus(extended[0]) if extended else None,
+    )
+    if pod.recorded is not None:
+        return replace(pod.recorded, spec=replace(pod.recorded.spec, node_name=pod.node), status=status)
+    needs = world.pods.needs_of(pod)
+    annotations = {WORKLOAD_ANNOTATION: pod.workload.workload.name} if pod.workload else {}
+    if pod.in_topology:
+        annotations[_IMPLIED_TOPOLOGY] = "true"
+    is_own_owner = pod.owner is not None and (pod.owner.kind, pod.owner.name) == ("Pod", name)
+    metadata = ObjectMeta(
+        name,
+        namespace,
+        INVENTED_UID + pod.key,
+        creation_timestamp=_time(world.now),
+        labels={POD_SET_LABEL: pod.pod_set} if pod.pod_set else {},
+        annotations=annotations,
+        owner_references=(pod.owner,) if pod.owner and not is_own_owner else (),
+    )
+    selector = needs.spec.node_selector | dict(pod.domain)
+    spec = replace(needs.spec, node_name=pod.node, node_selector=selector, priority=needs.priority)
+    return Pod(metadata=metadata, spec=spec, status=status)
+
+
+def _claims(world: World, gone: set[tuple[str, str]]) -> Iterator[ResourceClaim]:
+    """Adds to `gone` the claims that went with their pods."""
+    recorded = world.snapshot.all(ResourceClaim)
+    for key, claim in recorded.items():
+        if key in world.pods.claims:
+            continue
+        if claim.owner and claim.owner.kind == "Pod":
+            pod = world.pods.by_key.get(f"{claim.namespace}/{claim.owner.name}")
+            if pod is None or pod.node:
+                gone.add((ResourceClaim.KIND, key))
+        elif claim.status.allocation is not None:
+            yield replace(claim, status=ResourceClaimStatus())
+    for key, record in world.pods.claims.items():
+        if key not in recorded or recorded[key].status.allocation is not record.allocation:
+            yield _claim(record, recorded.get(key))
+
+
+def _claim(record: ClaimRecord, recorded: ResourceClaim | None) -> ResourceClaim:
+    users = [user.partition("/")[2] for user in sorted(record.users)]
+    status = ResourceClaimStatus(record.allocation, tuple(map(ClaimConsumer, users)))
+    if recorded is not None:
+        return replace(recorded, status=status)
+    namespace, _, name = record.key.partition("/")
+    owners = tuple(OwnerReference("Pod", user, api_version="v1", controller=True) for user in users[:1])
+    metadata = ObjectMeta(name, namespace, INVENTED_UID + record.key, owner_references=owners)
+    return ResourceClaim(metadata=metadata, spec=ResourceClaimSpec(record.devices), status=status)
+
+
+def _cluster_queue(world: World, queue: ClusterQueue) -> ClusterQueue:
+    node = world.kueue.cache.forest.queues[queue.name]
+    flavors: dict[str, list[ResourceUsage]] = {}
+    for (flavor, resource), nominal in node.nominal.items():
+        used = node.usage.get((flavor, resource), 0)
+        borrowed = max(used - nominal, 0) if node.parent else 0
+        flavors.setdefault(flavor, []).append(
+            ResourceUsage(resource, quantity_of(resource, used), quantity_of(resource, borrowed))
+        )
+    status = ClusterQueueStatus(
+        (Condition("Active", "False" if node.inactive else "True", message=node.inactive),),
+        tuple(FlavorUsage(flavor, tuple(resources)) for flavor, resources in flavors.items()),
+        sum(1 for _ in node.state.pending),
+        len(node.state.holders),
+    )
+    return replace(queue, status=status)
+
+
+def _local_queues(world: World) -> Iterator[LocalQueue]:
+    if world.kueue.cache.rules.admission_fair_sharing is None:
+        return
+    for queue in world.snapshot.all(LocalQueue).values():
+        consumed = {
+            name: Quantity(round(each * NANO)) for name, each in world.kueue.cache.fair_use.consumed(queue).items()
+        }
+        yield replace(
+            queue,
+            status=LocalQueueStatus(LocalQueueFairSharing(AdmissionFairSharingStatus(consumed, _time(world.now)))),
+        )

@@ -1,0 +1,309 @@
+"""Jobs, Pods and Workloads that are applied, deleted or finished."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from planner.admission.events import EventKind
+from planner.admission.info import Eviction, WorkloadInfo
+from planner.admission.jobs.plan import (
+    JobPlan,
+    job_finished,
+    plan_job,
+    plan_pod_group,
+    pod_group_name,
+    replaces_deleted_pods,
+)
+from planner.admission.jobs.pods import as_created
+from planner.kube.core import Job
+from planner.kube.meta import KubeObject, OwnerReference
+from planner.kube.pods import Pod, PodTemplate, TemplateMeta
+from planner.kube.workloads import PodSet, ReclaimablePods, Workload, WorkloadStatus
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.owners import KEPT_BESIDE, Name
+from planner.whatif.pods import PodRecord
+from planner.whatif.runner import Runner
+
+
+@dataclass(frozen=True)
+class WithoutWorkload:
+    """A job that was submitted and has no Workload."""
+
+    job: KubeObject
+    managed: bool
+    reason: str
+
+
+class Jobs:
+    def __init__(self, runner: Runner, caveats: list[Caveat]) -> None:
+        self.runner, self.caveats = runner, caveats
+        self.kueue, self.pods, self.owners, self.journal = runner.kueue, runner.pods, runner.owners, runner.journal
+        self.without_workload: dict[Name, WithoutWorkload] = {}
+        self._groups: dict[str, dict[str, Pod]] = {}
+
+    def submit(self, workload: Workload) -> WorkloadInfo:
+        """Create a Workload. Give it an owner if it should have pods."""
+        info = self.kueue.add(workload)
+        self.owners.adopt(info)
+        self.kueue.record("submitted", info)
+        if info.holding is not None:
+            self.kueue.sync_checks(info)
+        return info
+
+    def end(self, info: WorkloadInfo, how: EventKind) -> None:
+        """It is `finished` or `deleted`, and its pods go."""
+        self.runner.stop(info)
+        self.kueue.remove(info, how)
+        self.owners.disown(info)
+        self.journal.put(self.owners.changed, ("Workload", info.key), None)
+        if how == "finished":
+            self.journal.put(self.owners.finished, ("Workload", info.key), None)
+
+    def stop_evicted(self, info: WorkloadInfo) -> None:
+        """A job is suspended and queues again. A plain Pod is deleted, and only a controller brings another."""
+        self.runner.stop(info)
+        owner = info.workload.owner
+        pod = self.owners.get("Pod", f"{info.namespace}/{owner.name}") if owner and owner.kind == "Pod" else None
+        if owner and owner.kind == "Pod" and owner.controller and not (pod and pod.owner):
+            self._forget(("Pod", f"{info.namespace}/{owner.name}"))
+            self.end(info, "deleted")
+            return
+        if owner and (owner.kind == "Deployment" or (owner.kind == "Pod" and owner.controller)):
+            self.journal.set(info, "queue_time", self.kueue.now)
+        self.kueue.release(info)
+
+    def apply(self, item: KubeObject) -> None:
+        if isinstance(item, Workload):
+            self._apply_workload(item)
+            return
+        name = (item.kind, item.key)
+        old = self.owners.get(*name)
+        if isinstance(old, Job) and isinstance(item, Job) and old is not item:
+            spec = replace(old.spec, parallelism=item.spec.parallelism, completions=item.spec.completions)
+            item = replace(item, spec=spec, status=old.status)
+        if item.kind in KEPT_BESIDE:
+            self.journal.put(self.owners.changed, name, item)
+        if name in self.owners.finished or job_finished(item):
+            return
+        if isinstance(item, Pod) and (item.key in self.pods.by_key or self.owners.workloads_of(*name)):
+            return
+        if isinstance(item, Pod) and item.spec.node_name:
+            self.runner.start_outside(item.namespace, item.owner, _as_pod_set(item), item.name)
+        else:
+            self._follow_plan(item, self._plan(item))
+
+    def plan_again(self) -> None:
+        """Kueue keeps trying the jobs for which it could create no Workload."""
+        for name, waiting in sorted(self.without_workload.items()):
+            if waiting.managed and name in self.without_workload and (plan := self._plan(waiting.job)).workloads:
+                self._follow_plan(waiting.job, plan)
+
+    def delete(self, kind: str, key: str) -> None:
+        if kind == "Workload":
+            if info := self.owners.find(key):
+                self._delete_workload(info)
+            self._forget((kind, key))
+        elif kind == "Pod" and key in self.pods.by_key:
+            self.delete_pod(self.pods.by_key[key])
+        else:
+            self._end_job((kind, key), "deleted")
+            self._forget((kind, key))
+
+    def finish(self, kind: str, key: str) -> None:
+        if kind == "Workload":
+            if info := self.owners.find(key):
+                self.end(info, "finished")
+        elif kind == "Pod" and key in self.pods.by_key:
+            self._finish_pod(self.pods.by_key[key])
+        else:
+            self._end_job((kind, key), "finished")
+        self.journal.put(self.owners.finished, (kind, key), None)
+
+    def delete_pod(self, pod: PodRecord) -> None:
+        self.pods.remove(pod)
+        self._forget(("Pod", pod.key))
+        info, owner = pod.workload, pod.owner
+        is_replaced = owner is not None and replaces_deleted_pods(owner.kind) and owner.kind != "DaemonSet"
+        workload_owner = info.workload.owner if info else None
+        if info is not None and workload_owner is not None and workload_owner.kind in ("Pod", "Deployment"):
+            # Such a pod is a workload of its own, so its replacement has to queue again.
+            if not self.pods.by_workload[info.key]:
+                self.kueue.evict(info, Eviction("PodsDeleted"))
+                self.end(info, "deleted")
+                if is_replaced:
+                    self.submit(_afresh(info.workload))
+        elif is_replaced:
+            self.runner.replace_pod(pod)
+
+    def _plan(self, job: KubeObject) -> JobPlan:
+        snapshot = self.kueue.cache.snapshot
+        if isinstance(job, Pod) and (group := pod_group_name(job)):
+            members = self._groups.setdefault(f"{job.namespace}/{group}", {})
+            self.journal.put(members, job.key, job)
+            return plan_pod_group(members.values(), snapshot)
+        return plan_job(job, snapshot)
+
+    def _follow_plan(self, job: KubeObject, plan: JobPlan) -> None:
+        name = (job.kind, job.key)
+        for caveat in plan.caveats:
+            self.journal.append(self.caveats, caveat)
+        self._match_workloads(self.owners.workloads_of(*name), plan.workloads)
+        for workload in plan.workloads[:1]:
+            for owner in workload.metadata.owner_references:
+                self.journal.pop(self.without_workload, (owner.kind, f"{job.namespace}/{owner.name}"))
+        if not plan.workloads:
+            self._match_outside(job, plan)
+            self.journal.put(self.without_workload, name, WithoutWorkload(job, plan.managed, plan.reason))
+
+    def _match_workloads(self, existing: list[WorkloadInfo], planned: Iterable[Workload]) -> None:
+        """Keep the Workloads whose pods are unchanged. Others are edited while they wait, and else made anew."""
+        new = []
+        for workload in planned:
+            same = next((info for info in existing if self._same_pods(info, workload)), None)
+            if same is None:
+                new.append(workload)
+                continue
+            existing.remove(same)
+            spec = replace(workload.spec, pod_sets=same.workload.spec.pod_sets, active=same.workload.spec.active)
+            if same.holding is not None:
+                spec = replace(spec, queue_name=same.workload.spec.queue_name)
+            metadata = replace(same.workload.metadata, annotations=workload.metadata.annotations)
+            self.kueue.update(same, replace(same.workload, metadata=metadata, spec=spec))
+        if len(existing) == len(new) == 1 and existing[0].holding is None:
+            self.kueue.update(existing[0], replace(existing[0].workload, spec=new[0].spec))
+            return
+        for info in existing:
+            self.end(info, "deleted")
+        for workload in new:
+            while workload.key in self.kueue.workloads:
+                workload = replace(workload, metadata=replace(workload.metadata, name=f"{workload.name}-n"))
+            self.submit(workload)
+
+    def _same_pods(self, info: WorkloadInfo, planned: Workload) -> bool:
+        spec = replace(info.workload.spec, pod_sets=planned.spec.pod_sets)
+        return (
+            self.kueue.demand_of(replace(info.workload, spec=spec)).shape == self.kueue.demand_of(info.workload).shape
+        )
+
+    def _match_outside(self, job: KubeObject, plan: JobPlan) -> None:
+        name = (job.kind, job.key)
+        known = name in self.without_workload or bool(job.metadata.uid)
+        running = self._pods_outside(name) if known else []
+        wanted = sum(pod_set.count for pod_set in plan.outside)
+        if len(plan.outside) == 1 and running:
+            for pod in running[wanted:]:
+                self.pods.remove(pod)
+            missing = [replace(plan.outside[0], count=max(wanted - len(running), 0))]
+        else:
+            for pod in running:
+                self.pods.remove(pod)
+            missing = list(plan.outside)
+        for pod_set in missing:
+            if isinstance(job, Pod):
+                self.runner.start_outside(job.namespace, job.owner, pod_set, job.name)
+            else:
+                self.runner.start_outside(job.namespace, OwnerReference(job.kind, job.name, controller=True), pod_set)
+
+    def _pods_outside(self, name: Name) -> list[PodRecord]:
+        namespace = name[1].partition("/")[0]
+        found = (
+            pod
+            for key, pod in self.pods.by_key.items()
+            if pod.workload is None
+            and key.startswith(f"{namespace}/")
+            and name
+            in self.owners.ancestors(namespace, pod.owner, pod.recorded.metadata.labels if pod.recorded else {})
+        )
+        return sorted(found, key=lambda pod: (not pod.node, pod.key))
+
+    def _end_job(self, name: Name, how: EventKind) -> None:
+        workloads = self.owners.workloads_of(*name)
+        for info in workloads:
+            self.end(info, how)
+        for pod in () if workloads else self._pods_outside(name):
+            self.pods.remove(pod)
+        self.journal.pop(self.without_workload, name)
+
+    def _forget(self, name: Name) -> None:
+        if name[0] in KEPT_BESIDE:
+            self.journal.put(self.owners.changed, name, None)
+        self.journal.pop(self.owners.finished, name)
+
+    def _apply_workload(self, workload: Workload) -> None:
+        info = self.kueue.workloads.get(workload.key)
+        if info is not None:
+            old = info.workload.metadata
+            metadata = replace(
+                workload.metadata,
+                uid=old.uid,
+                creation_timestamp=old.creation_timestamp,
+                owner_references=workload.metadata.owner_references or old.owner_references,
+            )
+            status = workload.status
+            if status in (WorkloadStatus(), info.workload.status):
+                self.kueue.update(info, replace(workload, metadata=metadata, status=info.workload.status))
+                return
+            if (
+                info.holding is not None
+                and not workload.finished
+                and (status.admission_checks or status.reclaimable_pods)
+            ):
+                self.journal.set(
+                    info, "checks", info.checks | {check.name: check.state for check in status.admission_checks}
+                )
+                self.kueue.update(info, replace(workload, metadata=metadata))
+                self.kueue.sync_checks(info)
+                return
+            self.end(info, "finished" if workload.finished else "deleted")
+            workload = replace(workload, metadata=metadata)
+        if not workload.finished:
+            self.submit(workload)
+
+    def _delete_workload(self, info: WorkloadInfo) -> None:
+        """The job, if there is one, is stopped and gets a new Workload."""
+        self.end(info, "deleted")
+        owner = info.workload.owner
+        if owner is not None and owner.kind != "Pod":
+            self.submit(_afresh(info.workload))
+
+    def _finish_pod(self, pod: PodRecord) -> None:
+        self.pods.remove(pod)
+        info = pod.workload
+        if info is None or info.holding is None:
+            return
+        owner = info.workload.owner
+        job = self.owners.get("Job", f"{info.namespace}/{owner.name}") if owner and owner.kind == "Job" else None
+        running = len(self.pods.by_workload[info.key])
+        if isinstance(job, Job):
+            job = replace(job, status=replace(job.status, succeeded=job.status.succeeded + 1))
+            self.journal.put(self.owners.changed, ("Job", job.key), job)
+            if job.spec.completions is not None and job.spec.completions - job.status.succeeded > running:
+                self.runner.replace_pod(pod)
+                return
+        if not running:
+            self.end(info, "finished")
+            if job is not None:
+                self.journal.put(self.owners.finished, ("Job", job.key), None)
+        elif owner is not None and owner.kind in ("Job", "Pod"):
+            left = sum(each.pod_set == pod.pod_set for each in self.pods.of(info))
+            count = next(each.count for each in info.workload.spec.pod_sets if each.name == pod.pod_set)
+            status = info.workload.status
+            others = tuple(each for each in status.reclaimable_pods if each.name != pod.pod_set)
+            status = replace(status, reclaimable_pods=(*others, ReclaimablePods(pod.pod_set, count - left)))
+            self.kueue.update(info, replace(info.workload, status=status))
+
+
+def _afresh(workload: Workload) -> Workload:
+    return replace(
+        workload, metadata=replace(workload.metadata, uid="", creation_timestamp=None), status=WorkloadStatus()
+    )
+
+
+def _as_pod_set(pod: Pod) -> PodSet:
+    return PodSet(
+        PodTemplate(TemplateMeta(pod.metadata.labels, pod.metadata.annotations), as_created(pod.spec, Snapshot()))
+    )

@@ -1,0 +1,98 @@
+"""Who owns whom: jobs and their Workloads, and the ids by which people know those."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from planner.admission.info import WorkloadInfo
+from planner.admission.kueue import Kueue
+from planner.kube.meta import KubeObject, OwnerReference, object_key
+
+Name = tuple[str, str]
+"""A kind and a key."""
+
+KEPT_BESIDE = ("Job", "Pod", "Workload")
+"""Too many to copy for each step, so changes to these kinds are kept beside the snapshot."""
+_MAX_ANCESTORS = 10
+_PARENT_LABELS = {"jobset.sigs.k8s.io/jobset-name": "JobSet", "leaderworkerset.sigs.k8s.io/name": "LeaderWorkerSet"}
+
+
+class Owners:
+    def __init__(self, kueue: Kueue) -> None:
+        self.kueue, self.journal = kueue, kueue.journal
+        self.changed: dict[Name, KubeObject | None] = {}
+        """The objects of `KEPT_BESIDE` kinds that differ from the snapshot's; None for one that is gone."""
+        self.finished: dict[Name, None] = {}
+        self._workloads: dict[str, dict[Name, WorkloadInfo]] = {}
+        """By the owner's key, then by its kind and the workload's key."""
+        self._ids: dict[str, str] = {}
+
+    def get(self, kind: str, key: str) -> KubeObject | None:
+        if (kind, key) in self.changed:
+            return self.changed[kind, key]
+        return self.kueue.cache.snapshot.of_kind(kind).get(key)
+
+    def ancestors(self, namespace: str, owner: OwnerReference | None, labels: dict[str, str]) -> Iterator[Name]:
+        """Nearest first. Where a link is not in the snapshot, the conventions of its controller bridge it."""
+        for _ in range(_MAX_ANCESTORS):
+            if owner is None:
+                break
+            key = object_key(namespace, owner.name)
+            yield owner.kind, key
+            parent = self.get(owner.kind, key)
+            if parent is not None:
+                owner, labels = parent.owner, parent.metadata.labels or labels
+            elif owner.kind == "ReplicaSet" and owner.name.endswith(f"-{labels.get('pod-template-hash')}"):
+                owner = OwnerReference("Deployment", owner.name.rpartition("-")[0])
+            else:
+                yield from (
+                    (kind, f"{namespace}/{labels[label]}") for label, kind in _PARENT_LABELS.items() if label in labels
+                )
+                break
+
+    def workloads_of(self, kind: str, key: str) -> list[WorkloadInfo]:
+        """The unfinished Workloads that the object owns, itself or through its pods, in name order."""
+        return [info for (owner_kind, _), info in sorted(self._workloads.get(key, {}).items()) if owner_kind == kind]
+
+    def id_of(self, info: WorkloadInfo) -> str:
+        """The owning job's name; the Workload's own where it has no single owner, or that has several."""
+        return self._ids.get(info.key, info.key)
+
+    def find(self, workload_id: str) -> WorkloadInfo | None:
+        """By id or by key."""
+        owned = [info for info in self._workloads.get(workload_id, {}).values() if self.id_of(info) == workload_id]
+        return owned[0] if owned else self.kueue.workloads.get(workload_id)
+
+    def adopt(self, info: WorkloadInfo) -> None:
+        journal = self.journal
+        names = self._owner_names(info)
+        for kind, key in names:
+            journal.put(self._workloads.setdefault(key, {}), (kind, info.key), info)
+        journal.pop(self._ids, info.key)
+        owners = info.workload.metadata.owner_references
+        if len(owners) == 1:
+            key = names[0][1]
+            if len(self._workloads[key]) == 1 and (key == info.key or key not in self.kueue.workloads):
+                journal.put(self._ids, info.key, key)
+            elif len(self._workloads[key]) == 2:
+                self._unname(key)
+        elif not owners:
+            self._unname(info.key)
+
+    def disown(self, info: WorkloadInfo) -> None:
+        for kind, key in self._owner_names(info):
+            self.journal.pop(self._workloads.get(key, {}), (kind, info.key))
+
+    def _unname(self, key: str) -> None:
+        for other in self._workloads.get(key, {}).values():
+            if self._ids.get(other.key) == key:
+                self.journal.pop(self._ids, other.key)
+
+    def _owner_names(self, info: WorkloadInfo) -> list[Name]:
+        names = []
+        for owner in info.workload.metadata.owner_references:
+            names.append((owner.kind, object_key(info.namespace, owner.name)))
+            # As loaded, so that the links are still there to undo after the pod is gone.
+            if owner.kind == "Pod" and (pod := self.kueue.cache.snapshot.of_kind("Pod").get(names[-1][1])):
+                names += self.ancestors(info.namespace, pod.owner, pod.metadata.labels)
+        return list(dict.fromkeys(names))

@@ -1,0 +1,228 @@
+"""The pods that run or wait, the nodes and devices that they hold, and the loop that places them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from planner.admission.info import WorkloadInfo
+from planner.admission.kueue import Kueue
+from planner.kube.dra import Allocation, DeviceClaim, DeviceResult
+from planner.kube.meta import OwnerReference
+from planner.kube.pods import Pod
+from planner.kube.quantity import Amounts
+from planner.placement.nodes import Binding, NodeChoice
+from planner.placement.pod import PodNeeds, pod_needs
+from planner.placement.usage import DeviceUsage
+from planner.snapshot.nodes import NodeLoad, node_index
+
+ONE_SLOT: Amounts = {"pods": 1}
+DomainLabels = tuple[tuple[str, str], ...]
+
+
+@dataclass(slots=True, eq=False)
+class ClaimRecord:
+    """A ResourceClaim that has devices."""
+
+    key: str
+    devices: DeviceClaim
+    allocation: Allocation
+    shared: bool
+    """Pods name it directly, so it outlives them."""
+    entry: str = ""
+    """Its name in the pod's `resourceClaims`."""
+    users: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def results(self) -> tuple[DeviceResult, ...]:
+        return self.allocation.devices.results
+
+
+@dataclass(slots=True, eq=False)
+class PodRecord:
+    """A pod that has not ended. Changed only through the journal."""
+
+    key: str
+    requests: Amounts
+    """Without its own slot; shared between pods."""
+    node: str = ""
+    workload: WorkloadInfo | None = None
+    """None outside Kueue."""
+    pod_set: str = ""
+    domain: DomainLabels = ()
+    in_topology: bool = False
+    """Topology-aware scheduling counts it through its Workload, not on its node."""
+    owner: OwnerReference | None = None
+    recorded: Pod | None = None
+    """The object in the snapshot; None for a pod that the engine created."""
+    needs: PodNeeds | None = None
+    """Worked out for recorded pods only when they have to be placed."""
+    claims: tuple[ClaimRecord, ...] = ()
+    order: int = 0
+
+    @property
+    def results(self) -> tuple[DeviceResult, ...]:
+        """The DRA devices that it uses. Those of a shared claim show for each of its pods."""
+        return tuple(result for claim in self.claims for result in claim.results)
+
+    @property
+    def predicted(self) -> bool:
+        """Whether its node, or the lack of one, is ours and not the snapshot's."""
+        return self.recorded is None or self.recorded.spec.node_name != self.node
+
+
+class Pods:
+    def __init__(self, kueue: Kueue) -> None:
+        self.kueue, self.journal = kueue, kueue.journal
+        self.by_key: dict[str, PodRecord] = {}
+        self.by_node: dict[str, dict[str, PodRecord]] = {}
+        self.by_workload: dict[str, dict[str, PodRecord]] = {}
+        self.unbound: dict[str, PodRecord] = {}
+        self.claims: dict[str, ClaimRecord] = {}
+        self.allocated_shared: dict[str, Allocation] = {}
+        self.load = NodeLoad()
+        self.devices = DeviceUsage()
+        self.policy = "spread"
+        self.touched: list[PodRecord] = []
+        """Every pod that was created, bound or removed since the snapshot."""
+        self.searches = 0
+        """A measure of work."""
+        self._untried: dict[str, PodRecord] = {}
+        self._room_changed = False
+        self._created = 0
+
+    def of(self, info: WorkloadInfo) -> Iterable[PodRecord]:
+        return self.by_workload.get(info.key, {}).values()
+
+    def on(self, node: str) -> Iterable[PodRecord]:
+        return self.by_node.get(node, {}).values()
+
+    def register(self, pod: PodRecord) -> None:
+        """Index a pod, without counting what it holds."""
+        put = self.journal.put
+        put(self.by_key, pod.key, pod)
+        if pod.workload is not None:
+            put(self.by_workload.setdefault(pod.workload.key, {}), pod.key, pod)
+        if pod.node:
+            put(self.by_node.setdefault(pod.node, {}), pod.key, pod)
+        else:
+            put(self.unbound, pod.key, pod)
+            put(self._untried, pod.key, pod)
+
+    def add(self, pod: PodRecord) -> None:
+        self.journal.set(self, "_created", self._created + 1)
+        pod.order = self._created
+        self.register(pod)
+        self.journal.append(self.touched, pod)
+        if pod.node:
+            self._occupy(pod, 1)
+
+    def remove(self, pod: PodRecord) -> None:
+        journal = self.journal
+        journal.pop(self.by_key, pod.key)
+        journal.append(self.touched, pod)
+        if pod.workload is not None:
+            journal.pop(self.by_workload[pod.workload.key], pod.key)
+        for claim in pod.claims:
+            journal.pop(claim.users, pod.key)
+            if not claim.users:
+                self.release_claim(claim)
+        if not pod.node:
+            journal.pop(self.unbound, pod.key)
+            journal.pop(self._untried, pod.key)
+            return
+        journal.pop(self.by_node[pod.node], pod.key)
+        self._occupy(pod, -1)
+        self.try_again()
+        if not pod.in_topology:
+            self._retry_topology_queues(pod.node)
+
+    def try_again(self) -> None:
+        """Room may have become free for the pods that found none."""
+        if not self._room_changed:
+            self.journal.set(self, "_room_changed", True)
+
+    def count(self, node: str, requests: Amounts, in_topology: bool, times: int) -> None:
+        self.load.add(node, requests, times)
+        self.load.add(node, ONE_SLOT, times)
+        if not in_topology:
+            self.kueue.cache.topology.add_foreign(node, requests, times)
+
+    def hold_claim(self, claim: ClaimRecord) -> None:
+        self.journal.put(self.claims, claim.key, claim)
+        if claim.shared:
+            self.journal.put(self.allocated_shared, claim.key, claim.allocation)
+        self.devices.hold(claim.results)
+        self.journal.on_undo(self.devices.release, claim.results)
+
+    def release_claim(self, claim: ClaimRecord) -> None:
+        if self.journal.pop(self.claims, claim.key):
+            self.journal.pop(self.allocated_shared, claim.key)
+            self.devices.release(claim.results)
+            self.journal.on_undo(self.devices.hold, claim.results)
+            self.try_again()
+
+    def needs_of(self, pod: PodRecord) -> PodNeeds:
+        if pod.needs is None:
+            assert pod.recorded is not None
+            snapshot = self.kueue.cache.snapshot
+            pod.needs = pod_needs(snapshot, pod.recorded.namespace, pod.recorded.spec, exists=True)
+        return pod.needs
+
+    def choice(self, needs: PodNeeds, domain: DomainLabels = ()) -> NodeChoice:
+        """A search for a node as things stand; it changes nothing."""
+        self.searches += 1
+        return NodeChoice(
+            self.kueue.cache.snapshot, self.load, self.devices, needs, dict(domain), self.allocated_shared
+        )
+
+    def place(self) -> None:
+        """One at a time, by priority and then age, with no regard for gangs."""
+        untried = self.journal.drain(self._untried)
+        waiting = self.unbound if self._room_changed else untried
+        if self._room_changed:
+            self.journal.set(self, "_room_changed", False)
+        hopeless = set()
+        for pod in sorted(waiting.values(), key=lambda pod: (-self.needs_of(pod).priority, pod.order, pod.key)):
+            needs = self.needs_of(pod)
+            # The real scheduler left it pending, perhaps for the very constraint that we cannot judge.
+            if (needs, pod.domain) in hopeless or (pod.recorded is not None and needs.unmodelled):
+                continue
+            if binding := self.choice(needs, pod.domain).choose(self.policy):
+                self._bind(pod, binding)
+            else:
+                hopeless.add((needs, pod.domain))
+
+    def _bind(self, pod: PodRecord, binding: Binding) -> None:
+        journal = self.journal
+        journal.pop(self.unbound, pod.key)
+        journal.set(pod, "node", binding.node)
+        journal.put(self.by_node.setdefault(pod.node, {}), pod.key, pod)
+        journal.append(self.touched, pod)
+        self._occupy(pod, 1)
+        needs = self.needs_of(pod)
+        if not (binding.allocations or needs.spec.resource_claims):
+            return
+        shared = (f"{needs.namespace}/{entry.resource_claim_name}" for entry in needs.spec.resource_claims)
+        claims = [self.claims[key] for key in shared if key in self.claims]
+        for claim, allocation in binding.allocations:
+            key = claim.shared_key or f"{pod.key}-{claim.name}"
+            claims.append(ClaimRecord(key, claim.devices, allocation, bool(claim.shared_key), claim.name))
+            self.hold_claim(claims[-1])
+        for record in claims:
+            journal.put(record.users, pod.key, None)
+        journal.set(pod, "claims", tuple(claims))
+
+    def _occupy(self, pod: PodRecord, times: int) -> None:
+        self.count(pod.node, pod.requests, pod.in_topology, times)
+        self.journal.on_undo(self.count, pod.node, pod.requests, pod.in_topology, -times)
+
+    def _retry_topology_queues(self, node: str) -> None:
+        cache = self.kueue.cache
+        index = node_index(cache.snapshot)
+        flavors = set(cache.topology.flavors_on(index.nodes[index.position[node]])) if node in index.position else None
+        if flavors:
+            self.kueue.scheduler.wake_for_nodes()
+            for queue in cache.forest.queues.values():
+                if not flavors.isdisjoint(queue.topology_levels):
+                    self.kueue.retry(queue.name)

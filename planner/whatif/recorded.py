@@ -1,0 +1,141 @@
+"""Reading the pods, claims and clock of a snapshot into the engine."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+from planner.admission.info import WorkloadInfo
+from planner.admission.tas.node_health import is_tas_pod
+from planner.kube.convert import fingerprint
+from planner.kube.dra import ResourceClaim
+from planner.kube.pods import Pod
+from planner.kube.quantity import Amounts
+from planner.kube.requests import pod_requests
+from planner.kube.workloads import Workload
+from planner.placement.pod import PodNeeds
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.owners import Owners
+from planner.whatif.pods import ClaimRecord, PodRecord, Pods
+
+WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
+POD_SET_LABEL = "kueue.x-k8s.io/podset"
+_NAMING_LABELS = ("kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/pod-group-name")
+TIMELESS = 946_684_800.0
+"""The clock of a design, which has no timestamps: the start of 2000."""
+
+
+def latest_time(snapshot: Snapshot) -> float:
+    """The moment of the capture, else the latest time that any object records."""
+
+    def times() -> Iterator[datetime | None]:
+        yield snapshot.provenance.captured_at
+        for kind in snapshot.kinds:
+            yield from (item.metadata.creation_timestamp for item in snapshot.of_kind(kind).values())
+        for workload in snapshot.all(Workload).values():
+            yield from (condition.last_transition_time for condition in workload.status.conditions)
+
+    latest = max(filter(None, times()), default=None)
+    return latest.timestamp() if latest else TIMELESS
+
+
+def is_design(snapshot: Snapshot) -> bool:
+    """Whether it describes a cluster that does not exist yet: no API server has seen its nodes, queues or work."""
+    kinds = ("Node", "ClusterQueue", "Workload", "Pod")
+    return not any(item.metadata.uid for kind in kinds for item in snapshot.of_kind(kind).values())
+
+
+def read_pods(snapshot: Snapshot, pods: Pods, owners: Owners) -> list[Pod]:
+    """Returns the hand-written pods that are yet to be submitted."""
+    _read_claims(snapshot, pods)
+    shapes: dict[bytes, Amounts] = {}
+    held: Counter[tuple[str, bytes, bool]] = Counter()
+    needs: dict[tuple[str, bytes], PodNeeds] = {}
+    unsubmitted = []
+    for key, pod in snapshot.all(Pod).items():
+        if pod.terminated:
+            continue
+        spec, info = pod.spec, _workload_of(key, pod, owners)
+        if not spec.node_name and info is None and not pod.metadata.uid:
+            unsubmitted.append(pod)
+            continue
+        if info is not None and not info.admitted:
+            # Unbound, it is gated until admission; bound, it outlived its reservation.
+            if not spec.node_name:
+                continue
+            info = None
+        if not spec.node_name and pod.metadata.deletion_timestamp:
+            continue
+        shape = fingerprint((spec.containers, spec.init_containers, spec.resources, spec.overhead))
+        if shape not in shapes:
+            shapes[shape] = pod_requests(spec)
+        record = PodRecord(key, shapes[shape], spec.node_name, info, owner=pod.owner, recorded=pod)
+        record.in_topology = bool(pod.metadata.annotations) and is_tas_pod(pod.metadata.annotations)
+        if info is not None:
+            _place_in_workload(record, pod, info)
+        if pods.claims:
+            _attach_claims(record, pod, pods)
+        if spec.node_name:
+            held[spec.node_name, shape, record.in_topology] += 1
+        else:
+            record.needs = needs.get((pod.namespace, fingerprint(spec)))
+            needs[pod.namespace, fingerprint(spec)] = pods.needs_of(record)
+            created = pod.metadata.creation_timestamp
+            record.order = int(created.timestamp()) - 2**40 if created else 0
+        pods.register(record)
+    for (node, shape, in_topology), count in held.items():
+        pods.count(node, shapes[shape], in_topology, count)
+    return sorted(unsubmitted, key=lambda pod: pod.key)
+
+
+def _workload_of(key: str, pod: Pod, owners: Owners) -> WorkloadInfo | None:
+    metadata, workloads = pod.metadata, owners.kueue.workloads
+    if name := metadata.annotations.get(WORKLOAD_ANNOTATION):  # noqa: SIM102
+        if info := workloads.get(f"{metadata.namespace}/{name}"):
+            return info
+    if metadata.owner_references and metadata.owner_references[0].kind == "DaemonSet":
+        return None
+    for label in _NAMING_LABELS:
+        if label in metadata.labels and (info := workloads.get(f"{metadata.namespace}/{metadata.labels[label]}")):
+            return info
+    for kind, owner in (("Pod", key), *owners.ancestors(metadata.namespace, pod.owner, metadata.labels)):
+        # A Deployment's workloads each belong to one pod, not to its siblings.
+        found = [] if kind in ("Deployment", "ReplicaSet") else owners.workloads_of(kind, owner)
+        if found:
+            return found[0]
+    return None
+
+
+def _place_in_workload(record: PodRecord, pod: Pod, info: WorkloadInfo) -> None:
+    pod_sets = info.holding.pod_sets if info.holding else ()
+    named = pod.metadata.labels.get(POD_SET_LABEL) or pod.metadata.annotations.get("kueue.x-k8s.io/role-hash")
+    found = next((each for each in pod_sets if each.name == named), None)
+    if found is None and pod_sets:
+        alike = {each.name for each in info.demand.pod_sets if each.raw == record.requests}
+        found = next((each for each in pod_sets if each.name in alike), pod_sets[0])
+    if found is not None:
+        record.pod_set = found.name
+        selector = pod.spec.node_selector
+        if found.levels and all(level in selector for level in found.levels):
+            record.domain = tuple((level, selector[level]) for level in found.levels)
+
+
+def _read_claims(snapshot: Snapshot, pods: Pods) -> None:
+    for key, claim in snapshot.all(ResourceClaim).items():
+        if claim.status.allocation is not None:
+            shared = claim.owner is None or claim.owner.kind != "Pod"
+            pods.hold_claim(ClaimRecord(key, claim.spec.devices, claim.status.allocation, shared))
+
+
+def _attach_claims(record: PodRecord, pod: Pod, pods: Pods) -> None:
+    named = {
+        each.resource_claim_name: each.name for each in (*pod.spec.resource_claims, *pod.status.resource_claim_statuses)
+    }
+    if extended := pod.status.extended_resource_claim_status:
+        named[extended.resource_claim_name] = ""
+    for name, entry in named.items():
+        if claim := pods.claims.get(f"{pod.namespace}/{name}"):
+            claim.users[record.key] = None
+            claim.entry = entry
+            record.claims += (claim,)

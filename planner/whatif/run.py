@@ -1,0 +1,193 @@
+"""Running a scenario on a settled world, and putting the world back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+from planner.admission.events import Event
+from planner.admission.info import WorkloadInfo
+from planner.kube.queues import ClusterQueue
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.collector import collector_paused
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.fleet import fleet
+from planner.whatif.actions import Action
+from planner.whatif.changes import ABSENT, CHANGE_KINDS, Change, Loss, Standing, compare
+from planner.whatif.owners import Name
+from planner.whatif.pods import PodRecord
+from planner.whatif.scenario import ScenarioPlan, locating
+from planner.whatif.trust import engine_caveats, workload_caveats
+from planner.whatif.verdicts import Verdicts
+from planner.whatif.world import World
+
+
+@dataclass
+class Played:
+    """What the steps of a scenario did."""
+
+    actions: list[Action] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
+    events: list[list[Event]] = field(default_factory=list)
+    """Per step."""
+
+
+@dataclass(frozen=True)
+class Result:
+    played: Played
+    changes: tuple[Change, ...]
+    losses: tuple[tuple[Loss, Fraction | None], ...]
+    """With the GPUs that each took away."""
+    caveats: tuple[Caveat, ...]
+    settled: bool
+
+
+def play(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], None] | None = None) -> Played:
+    """Changes the world: call it inside a trial."""
+    played = Played()
+    for index, step in enumerate(plan.steps):
+        expansion, mark = plan.expand(index, world), len(world.kueue.events)
+        with locating(plan.source, index, step.KEY):
+            world.step(expansion.actions)
+        played.actions += expansion.actions
+        played.notes += expansion.notes
+        played.caveats += expansion.caveats
+        played.events.append(world.kueue.events[mark:])
+        if after_step is not None:
+            after_step(played.events[-1])
+    return played
+
+
+@contextmanager
+def supposing(world: World, plan: ScenarioPlan) -> Iterator[Played]:
+    """The world as it is after the scenario, for the length of the block."""
+    with collector_paused(), world.trial():
+        yield play(world, plan)
+
+
+def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], None] | None = None) -> Result:
+    """Costs what the scenario touches: only those workloads are compared."""
+    start = _Marks(world)
+    with collector_paused():
+        with world.trial():
+            played = play(world, plan, after_step)
+            after, ended = _standings_after(world, start)
+            prospects = _prospects(world, start.snapshot, after)
+            losses = list(_losses(world, played))
+            caveats = [*played.caveats, *world.caveats[start.caveats :], *engine_caveats(world, start.ties)]
+            caveats += workload_caveats(world, (info for info, _ in after.values() if info))
+            settled = not world.kueue.scheduler.loops
+        verdicts = Verdicts(world)
+        for name, (waiting, standing) in prospects.items():
+            if waiting.holding is None and verdicts.explainer.never(waiting) != standing.never:
+                after[name] = waiting, replace(standing, gpus=verdicts.gpus(waiting))
+        last_loss = {loss.workload: loss for loss in losses}
+        changes, gpus = [], {}
+        for name, (info, standing) in after.items():
+            earlier = world.owners.find(name) or (world.kueue.workloads.get(info.key) if info else None)
+            before = Standing.of(verdicts, earlier, explained=False)
+            gpus[name] = before.gpus if before.holding else standing.gpus
+            if change := compare(name, before, standing, last_loss.get(name), ended.get(name, "")):
+                changes.append(change)
+    changes.sort(key=lambda change: (CHANGE_KINDS.index(change.kind), change.workload))
+    lost = tuple((loss, gpus.get(loss.workload)) for loss in losses)
+    return Result(played, tuple(changes), lost, tuple(dict.fromkeys(caveats)), settled)
+
+
+class _Marks:
+    """Where the world's logs stood before the scenario."""
+
+    def __init__(self, world: World) -> None:
+        self.events, self.pods = len(world.kueue.events), len(world.pods.touched)
+        self.caveats, self.ties = len(world.caveats), len(world.kueue.scheduler.ties.found)
+        self.snapshot: Snapshot = world.snapshot
+        self.without_workload = dict(world.jobs.without_workload)
+
+
+def _waiting_under_new_rules(world: World, before: Snapshot) -> list[WorkloadInfo]:
+    """Those that a change of objects may have made hopeless, or given hope, although nothing happened to them."""
+    kueue, after = world.kueue, world.snapshot
+    if after is before:
+        return []
+    waiting = [info for info in kueue.workloads.values() if info.holding is None]
+    if not after.shares(before, *{*before.kinds, *after.kinds} - {"ClusterQueue"}):
+        return waiting
+    old, new, forest = before.all(ClusterQueue), after.all(ClusterQueue), kueue.cache.forest
+    edited = [name for name in old.keys() | new.keys() if old.get(name) is not new.get(name)]
+    cohorts = {old[name].spec.cohort_name for name in edited if name in old}
+    roots = {forest.queues[name].root for name in edited if name in new}
+    roots |= {forest.cohorts[name].root for name in cohorts if name in forest.cohorts}
+    near = {*edited, *(queue.name for root in roots for queue in forest.members[root])}
+    return [info for info in waiting if info.queued_in in near]
+
+
+def _prospects(world: World, before: Snapshot, known: Container[str]) -> dict[str, tuple[WorkloadInfo, Standing]]:
+    explainer, found = Verdicts(world).explainer, {}
+    for info in _waiting_under_new_rules(world, before):
+        if (name := world.owners.id_of(info)) not in known:
+            never = explainer.never(info)
+            reason = explainer.why(info).message if never else ""
+            found[name] = info, Standing("pending", world.kueue.cluster_queue_of(info), never=never, reason=reason)
+    return found
+
+
+def _standings_after(
+    world: World, start: _Marks
+) -> tuple[dict[str, tuple[WorkloadInfo | None, Standing]], dict[str, str]]:
+    kueue, verdicts = world.kueue, Verdicts(world)
+    pods = world.pods.touched[start.pods :]
+    touched = {event.info: None for event in kueue.events[start.events :]} | {
+        pod.workload: None for pod in pods if pod.workload
+    }
+    ended = {
+        world.owners.id_of(e.info): e.kind for e in kueue.events[start.events :] if e.kind in ("finished", "deleted")
+    }
+    after: dict[str, tuple[WorkloadInfo | None, Standing]] = dict.fromkeys(ended, (None, ABSENT))
+    for info in touched:
+        if kueue.workloads.get(info.key) is info:
+            after[world.owners.id_of(info)] = info, Standing.of(verdicts, info, explained=True)
+    for name, waiting in world.jobs.without_workload.items():
+        if waiting.managed and start.without_workload.get(name) is not waiting:
+            after.setdefault(name[1], (None, Standing("no_workload", never=True, reason=waiting.reason)))
+    for name, members in _outside(world, pods).items():
+        after.setdefault(name[1], (None, _outside_standing(verdicts, name, members)))
+    return after, ended
+
+
+def _outside(world: World, touched: list[PodRecord]) -> dict[Name, list[PodRecord]]:
+    """The new pods outside Kueue, by owner. A DaemonSet's belong to its nodes."""
+    found: dict[Name, list[PodRecord]] = {}
+    for pod in dict.fromkeys(touched):
+        if (
+            pod.workload is None
+            and world.pods.by_key.get(pod.key) is pod
+            and not (pod.owner and pod.owner.kind == "DaemonSet")
+        ):
+            name = (pod.owner.kind, f"{pod.key.partition('/')[0]}/{pod.owner.name}") if pod.owner else ("Pod", pod.key)
+            found.setdefault(name, []).append(pod)
+    return found
+
+
+def _outside_standing(verdicts: Verdicts, name: Name, pods: list[PodRecord]) -> Standing:
+    world = verdicts.world
+    placement, hardware = verdicts.placement_of(pods), fleet(world.snapshot)
+    gpus = sum((hardware.gpus_held(pod.node, pod.requests, pod.results) for pod in pods if pod.node), Fraction(0))
+    submitted = world.jobs.without_workload.get(name)
+    why = f"Kueue does not manage it: {submitted.reason}" if submitted else f"{len(pods)} new pods outside Kueue"
+    return Standing(
+        "outside_kueue", placement=placement, gpus=gpus, reason="; ".join(filter(None, (why, placement.reason)))
+    )
+
+
+def _losses(world: World, played: Played) -> Iterator[Loss]:
+    """A `requeue` step is a question about the steady state, not an eviction."""
+    id_of = world.owners.id_of
+    for step, events in enumerate(played.events, 1):
+        for event in events:
+            if event.kind == "evicted" and event.reason != "Requeued" and event.holding is not None:
+                by, by_queue = (id_of(event.by), world.kueue.cluster_queue_of(event.by)) if event.by else ("", "")
+                seconds = max(event.time - event.holding.reserved_at, 0.0)
+                yield Loss(step, id_of(event.info), event.holding.cluster_queue, event.reason, by, by_queue, seconds)

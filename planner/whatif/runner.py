@@ -1,0 +1,170 @@
+"""What job controllers and Kueue's node watchers do: start, replace and stop the pods of workloads."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from planner.admission.holdings import check_updates
+from planner.admission.info import Eviction, PodSetHolding, WorkloadInfo
+from planner.admission.jobs.pods import as_created
+from planner.admission.tas.model import Placement, PlacementFailure
+from planner.admission.tas.node_health import is_tas_pod, is_unhealthy_for
+from planner.kube.convert import fingerprint
+from planner.kube.core import Node
+from planner.kube.meta import OwnerReference
+from planner.kube.pods import PodSpec
+from planner.kube.queues import ResourceFlavor
+from planner.kube.selectors import HOSTNAME
+from planner.kube.workloads import PodSet
+from planner.placement.pod import NEEDS_KINDS, PodNeeds, pod_needs
+from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.owners import Owners
+from planner.whatif.pods import DomainLabels, PodRecord, Pods
+
+
+def _needs_cache(_: Snapshot) -> dict[object, PodNeeds]:
+    return {}
+
+
+class Runner:
+    def __init__(self, pods: Pods, owners: Owners) -> None:
+        self.pods, self.owners, self.kueue, self.journal = pods, owners, pods.kueue, pods.journal
+        self._serial = 0
+
+    def start(self, info: WorkloadInfo) -> None:
+        """Create the pods of an admitted workload. A bare Workload has none, nor has one under MultiKueue."""
+        holding, owners = info.holding, info.workload.metadata.owner_references
+        queue = self.kueue.cache.forest.queues.get(holding.cluster_queue) if holding else None
+        if holding is None or not owners or (queue and queue.multikueue):
+            return
+        names = [owner.name for owner in reversed(owners) if owner.kind == "Pod"]
+        still_needed = {each.name: each.count for each in info.demand.pod_sets}
+        for pod_set in holding.pod_sets:
+            if pod_set.name not in still_needed:
+                continue
+            needs = self.needs(info, pod_set)
+            for domain in self._domains(pod_set)[: still_needed[pod_set.name]]:
+                self._create(info, pod_set.name, needs, domain, names.pop() if names else "")
+
+    def start_outside(self, namespace: str, owner: OwnerReference | None, pod_set: PodSet, name: str = "") -> None:
+        """Create pods that Kueue does not manage. `name` is for a plain Pod."""
+        needs = pod_needs(self.kueue.cache.snapshot, namespace, pod_set.template.spec)
+        in_topology = is_tas_pod(pod_set.template.metadata.annotations)
+        for _ in range(pod_set.count):
+            key = f"{namespace}/{name}" if name else self._new_key(namespace, owner.name if owner else "pod")
+            self.pods.add(
+                PodRecord(key, needs.requests, needs.spec.node_name, None, "", (), in_topology, owner, None, needs)
+            )
+
+    def stop(self, info: WorkloadInfo) -> None:
+        for pod in list(self.pods.of(info)):
+            self.pods.remove(pod)
+
+    def replace_pod(self, gone: PodRecord) -> None:
+        """Its controller makes another, which goes to the same topology domain."""
+        info = gone.workload
+        if info is not None and info.holding is not None:
+            pod_set = next(each for each in info.holding.pod_sets if each.name == gone.pod_set)
+            self._create(info, pod_set.name, self.needs(info, pod_set), gone.domain)
+            return
+        old = self.pods.needs_of(gone)
+        needs = pod_needs(self.kueue.cache.snapshot, old.namespace, replace(old.spec, node_name=""), exists=True)
+        key = self._new_key(old.namespace, gone.owner.name if gone.owner else "pod")
+        self.pods.add(PodRecord(key, needs.requests, in_topology=gone.in_topology, owner=gone.owner, needs=needs))
+
+    def needs(self, info: WorkloadInfo, pod_set: PodSetHolding) -> PodNeeds:
+        """The template, with the labels and tolerations that Kueue adds from the flavors and checks."""
+        snapshot = self.kueue.cache.snapshot
+        spec: PodSpec = next(each.template.spec for each in info.workload.spec.pod_sets if each.name == pod_set.name)
+        names = tuple(sorted(set(pod_set.flavors.values())))
+        selector, tolerations = check_updates(info, pod_set.name)
+        known = snapshot.derived(_needs_cache, *NEEDS_KINDS, "ResourceFlavor")
+        key = (info.namespace, names, fingerprint((spec, selector, tolerations)))
+        if key not in known:
+            for flavor in filter(None, map(snapshot.all(ResourceFlavor).get, names)):
+                selector, tolerations = flavor.spec.node_labels | selector, tolerations + flavor.spec.tolerations
+            spec = replace(
+                spec, node_selector=selector | spec.node_selector, tolerations=spec.tolerations + tolerations
+            )
+            known[key] = pod_needs(snapshot, info.namespace, as_created(spec, snapshot))
+        return known[key]
+
+    def check_hosts(self, hosts: dict[str, Node | None], only: Collection[WorkloadInfo] | None = None) -> None:
+        """Move topology workloads off the hosts, given by hostname label, that have failed for them; or evict them."""
+        domains = {(host,) for host in hosts}
+        for info in sorted(self.kueue.workloads.values() if only is None else only, key=lambda info: info.key):
+            if info.admitted and info.eviction is None and info.holding is not None and info.holding.topology:
+                used = {domain[0] for use in info.holding.topology for domain in domains.intersection(use.counts)}
+                if failed := sorted(host for host in used if self._has_failed(info, host, hosts[host])):
+                    self._leave(info, failed)
+
+    def _has_failed(self, info: WorkloadInfo, host: str, node: Node | None) -> bool:
+        pod_sets = info.holding.pod_sets if info.holding else ()
+        there = [each for each in pod_sets if each.levels == (HOSTNAME,) and (host,) in each.domains]
+        flavors = self.kueue.cache.snapshot.all(ResourceFlavor)
+        tolerations = [
+            request.tolerations + flavors[request.flavor].spec.tolerations
+            for request in self.kueue.topology_requests(info)
+            if any(each.name == request.name for each in there)
+        ]
+        live = node is not None and any(pod.node == node.name for pod in self.pods.of(info))
+        gate = kueue_settings(self.kueue.cache.snapshot).gate
+        return bool(there) and is_unhealthy_for(node, tolerations, has_live_pods=live, gate=gate)
+
+    def _leave(self, info: WorkloadInfo, failed: list[str]) -> None:
+        kueue, holding = self.kueue, info.holding
+        owners = info.workload.metadata.owner_references
+        if holding is None or (len(owners) == 1 and owners[0].kind == "Pod"):
+            return
+        current = {each.name: Placement(each.levels, each.domains) for each in holding.pod_sets if each.domains}
+        if len(failed) == 1:
+            placed = kueue.cache.topology.replace_node(kueue.topology_requests(info), current, failed[0])
+            if not isinstance(placed, PlacementFailure):
+                kueue.move(info, placed)
+                self._follow_domains(info)
+                return
+            if not kueue_settings(kueue.cache.snapshot).gate("TASFailedNodeReplacementFailFast"):
+                return
+        kueue.evict(info, Eviction("NodeFailures"))
+
+    def _follow_domains(self, info: WorkloadInfo) -> None:
+        for pod_set in info.holding.pod_sets if info.holding else ():
+            vacant = Counter(self._domains(pod_set))
+            misplaced = []
+            for pod in sorted(self.pods.of(info), key=lambda pod: pod.key):
+                if pod.pod_set == pod_set.name and pod.domain:
+                    if vacant[pod.domain] > 0:
+                        vacant[pod.domain] -= 1
+                    elif not pod.node:
+                        misplaced.append(pod)
+            for pod, domain in zip(misplaced, vacant.elements(), strict=False):
+                self.pods.remove(pod)
+                self._create(info, pod_set.name, self.needs(info, pod_set), domain)
+
+    @staticmethod
+    def _domains(pod_set: PodSetHolding) -> list[DomainLabels]:
+        """One per pod. A pod that the assignment leaves out stays gated."""
+        if not pod_set.levels:
+            return [()] * pod_set.count
+        return [
+            labels
+            for domain, count in pod_set.domains.items()
+            for labels in [tuple(zip(pod_set.levels, domain, strict=False))] * count
+        ]
+
+    def _create(self, info: WorkloadInfo, pod_set: str, needs: PodNeeds, domain: DomainLabels, name: str = "") -> None:
+        owner = info.workload.owner
+        assert owner is not None
+        key = f"{info.namespace}/{name}" if name else self._new_key(info.namespace, owner.name)
+        self.pods.add(PodRecord(key, needs.requests, "", info, pod_set, domain, bool(domain), owner, None, needs))
+
+    def _new_key(self, namespace: str, prefix: str) -> str:
+        while True:
+            self.journal.set(self, "_serial", self._serial + 1)
+            key = f"{namespace}/{prefix}-p{self._serial}"
+            if key not in self.pods.by_key and self.owners.get("Pod", key) is None:
+                return key

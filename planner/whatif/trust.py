@@ -1,0 +1,81 @@
+"""The caveats that the engine's answers carry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from planner.admission.cache import NAME_LABEL
+from planner.admission.info import WorkloadInfo
+from planner.admission.ties import Tie
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.exclusions import exclusion_caveats
+from planner.snapshot.settings import kueue_settings
+from planner.whatif.steps.base import listed
+from planner.whatif.world import World
+
+_MOST_TIES = 10
+_ELASTIC = "kueue.x-k8s.io/elastic-job"
+
+
+def engine_caveats(world: World, ties_since: int = 0) -> Iterator[Caveat]:
+    """Of the settings in force, and of the decisions that were made by a tie or could not be settled."""
+    yield from kueue_settings(world.snapshot).caveats
+    yield from exclusion_caveats(world.snapshot)
+    scheduler, id_of = world.kueue.scheduler, world.owners.id_of
+    ties = list(dict.fromkeys(_tie_caveat(world, tie) for tie in scheduler.ties.decisive(ties_since)))
+    yield from ties[:_MOST_TIES]
+    if len(ties) > _MOST_TIES:
+        yield Caveat("tie", "others", f"{len(ties) - _MOST_TIES} more decisions rested on ties.")
+    for keys in scheduler.loops:
+        first, second = (id_of(world.kueue.workloads[key]) if key in world.kueue.workloads else key for key in keys)
+        message = f"This never settles: {first} keeps preempting {second}. The result shows one moment of that loop."
+        yield Caveat("unsettled", first, message)
+
+
+def _tie_caveat(world: World, tie: Tie) -> Caveat:
+    kind, first, second = tie
+    one = world.owners.id_of(first)
+    if not isinstance(second, WorkloadInfo):
+        message = (
+            f"The cohorts {' and '.join(second)} had equal shares when {one} chose victims; Kueue may take from either."
+        )
+        return Caveat("tie", one, message)
+    other = world.owners.id_of(second)
+    if kind == "victims":
+        return Caveat("tie", one, f"{one} and {other} were admitted in the same second; Kueue may evict either.")
+    return Caveat("tie", one, f"{one} and {other} have equal rank and age; Kueue may take {other} first instead.")
+
+
+def workload_caveats(world: World, workloads: Iterable[WorkloadInfo]) -> Iterator[Caveat]:
+    """What the answers about these workloads rest on, beyond the model."""
+    snapshot, queues = world.snapshot, world.kueue.cache.forest.queues
+    found: dict[tuple[str, str], list[str]] = {}
+    for info in workloads:
+        for about in _doubts(world, info):
+            found.setdefault(about, []).append(world.owners.id_of(info))
+        queue = queues.get(world.kueue.cluster_queue_of(info))
+        selector = queue.spec.namespace_selector if queue else None
+        keys = {*selector.match_labels, *(each.key for each in selector.match_expressions)} if selector else set()
+        if keys - {NAME_LABEL} and not snapshot.lists("Namespace"):
+            found.setdefault(
+                ("Namespace", "are taken to match their namespaceSelector: the snapshot lacks Namespaces"), []
+            ).append(world.owners.id_of(info))
+    for (subject, doubt), names in sorted(found.items()):
+        yield Caveat("not_modelled", subject, f"These workloads {doubt} ({listed(sorted(names))}).")
+
+
+def _doubts(world: World, info: WorkloadInfo) -> Iterator[tuple[str, str]]:
+    snapshot = world.snapshot
+    queue = world.kueue.cache.forest.queues.get(world.kueue.cluster_queue_of(info))
+    if queue is not None and queue.multikueue:
+        yield "MultiKueue", "run on MultiKueue worker clusters, so whether and where they start is unknown"
+    elif info.state == "reserved" and info.checks:
+        yield "AdmissionCheck", "wait for admission checks, whose controllers are not modelled"
+    if (refusal := info.demand.device_refusal) and refusal.unlisted_kind:
+        yield refusal.unlisted_kind, f"are refused here only because the snapshot lacks {refusal.unlisted_kind} objects"
+    if info.workload.metadata.annotations.get(_ELASTIC) == "true":
+        yield "elastic jobs", "are elastic; resizing one is modelled as stopping it and queueing it again"
+    if info.demand.uses_devices and snapshot.of_kind("DeviceTaintRule"):
+        yield "DeviceTaintRule", "claim devices, and DeviceTaintRule objects are not modelled"
+    if snapshot.lists("Namespace") and not world.is_design and info.namespace not in snapshot.of_kind("Namespace"):
+        yield "Namespace", "are in a namespace that the snapshot lacks, which is taken to exist with no labels"

@@ -1,0 +1,204 @@
+"""The two verdicts on a workload: does Kueue admit it, and can its pods be placed?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Literal
+
+from planner.admission.explain import Explainer, Refusal
+from planner.admission.info import WorkloadInfo
+from planner.kube.core import ConfigMap, Node, PriorityClass
+from planner.kube.queues import ResourceFlavor
+from planner.placement.nodes import Unplaced
+from planner.placement.pod import PodNeeds
+from planner.snapshot.nodes import node_index
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.fleet import fleet
+from planner.whatif.claimed import claimed_gpus
+from planner.whatif.pods import DomainLabels, PodRecord
+from planner.whatif.world import World
+
+PlacementStatus = Literal["", "placed", "starting", "cannot_run", "unknown", "no_pods"]
+"""Empty until the workload is admitted. `cannot_run`: at least one pod finds no node."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    status: PlacementStatus = ""
+    pods: int = 0
+    placed: int | None = None
+    cause: str = ""
+    """Of `cannot_run`: see `Unplaced`."""
+    reason: str = ""
+    unplaceable: dict[str, int] = field(default_factory=dict)
+    """Per pod set, the pods that certainly find no node."""
+
+
+def autoscaler(snapshot: Snapshot) -> str:
+    """The sign, if any, that nodes are added on demand."""
+    return snapshot.derived(_find_autoscaler, "Node", "ConfigMap", "KarpenterNodePool", "ProvisioningRequestConfig")
+
+
+def _find_autoscaler(snapshot: Snapshot) -> str:
+    nodes = snapshot.all(Node).values()
+    if snapshot.of_kind("KarpenterNodePool") or any("karpenter.sh/nodepool" in node.metadata.labels for node in nodes):
+        return "Karpenter"
+    has_status = any(each.name == "cluster-autoscaler-status" for each in snapshot.all(ConfigMap).values())
+    return "the cluster autoscaler" if has_status or snapshot.of_kind("ProvisioningRequestConfig") else ""
+
+
+class Verdicts:
+    """Judges equivalent workloads and pods once. Valid only while the world does not change."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self.explainer = Explainer(world.kueue)
+        self._unplaced: dict[tuple[PodNeeds, DomainLabels], tuple[Unplaced | None, str]] = {}
+
+    def refusal(self, info: WorkloadInfo) -> Refusal:
+        """Of a pending workload."""
+        return self.explainer.why(info)
+
+    def reason(self, info: WorkloadInfo) -> str:
+        """Why it does not run; empty if it does."""
+        if info.holding is None:
+            return self.refusal(info).message
+        if info.admitted:
+            return self.placement(info).reason
+        checks = [f"{name} is {state}" for name, state in info.checks.items() if state != "Ready"]
+        return (
+            f"it holds quota, and admission check {', '.join(checks)}"
+            if checks
+            else "it holds quota, and awaits its topology"
+        )
+
+    def placement(self, info: WorkloadInfo) -> Placement:
+        world, holding = self.world, info.holding
+        if holding is None or not info.admitted:
+            return Placement()
+        pods = sorted(world.pods.of(info), key=lambda pod: pod.key)
+        queue = world.kueue.cache.forest.queues.get(holding.cluster_queue)
+        if queue is not None and queue.multikueue:
+            return Placement("unknown", reason="MultiKueue runs it on a worker cluster")
+        if not info.workload.metadata.owner_references and not pods:
+            return Placement("no_pods")
+        if not pods:
+            if not world.pods_known:
+                return Placement("unknown", reason="the snapshot lacks its Pods")
+            return Placement(
+                "no_pods" if info.pods_ready or not any(each.count for each in holding.pod_sets) else "starting", 0, 0
+            )
+        return self.placement_of(pods)
+
+    def placement_of(self, pods: list[PodRecord]) -> Placement:
+        world, placed = self.world, sum(1 for pod in pods if pod.node)
+        if placed < len(pods):
+            return self._with_unbound(pods, placed)
+        doubts = dict.fromkeys(each for pod in pods if pod.predicted for each in world.pods.needs_of(pod).unmodelled)
+        if doubts:
+            return Placement(
+                "unknown", len(pods), placed, reason=f"nodes have room, but {', '.join(doubts)} are not modelled"
+            )
+        if not world.pods_known and any(pod.predicted for pod in pods):
+            return Placement(
+                "unknown", len(pods), placed, reason="the snapshot lacks Pods, so the room on nodes is unknown"
+            )
+        return Placement("placed", len(pods), placed)
+
+    def unplaced(self, pod: PodRecord) -> tuple[Unplaced | None, str]:
+        """Why an unbound pod finds no node (None if it would find one now), and why that answer is in doubt."""
+        needs = self.world.pods.needs_of(pod)
+        if (needs, pod.domain) not in self._unplaced:
+            choice = self.world.pods.choice(needs, pod.domain)
+            if choice.choose(self.world.pods.policy):
+                found: tuple[Unplaced | None, str] = (
+                    None,
+                    ", ".join(needs.unmodelled) and f"{', '.join(needs.unmodelled)} are not modelled",
+                )
+            else:
+                why = choice.explain()
+                found = why, self._doubt(needs, pod.domain, why)
+            self._unplaced[needs, pod.domain] = found
+        return self._unplaced[needs, pod.domain]
+
+    def gpus(self, info: WorkloadInfo) -> Fraction | None:
+        """In physical GPU equivalents: what its pods hold once all are placed, else what it asks for."""
+        hardware = fleet(self.world.snapshot)
+        pods = list(self.world.pods.of(info))
+        if pods and all(pod.node for pod in pods):
+            return sum((hardware.gpus_held(pod.node, pod.requests, pod.results) for pod in pods), Fraction(0))
+        total = Fraction(0)
+        held = {each.name: each for each in info.holding.pod_sets} if info.holding else {}
+        flavors = self.world.snapshot.all(ResourceFlavor)
+        for pod_set in info.demand.pod_sets:
+            labels = dict(pod_set.spec.node_selector)
+            holding = held.get(pod_set.name)
+            for name in holding.flavors.values() if holding else self._only_flavors(info, pod_set.charge):
+                labels |= flavors[name].spec.node_labels if name in flavors else {}
+            each = hardware.gpus_requested(pod_set.raw, labels)
+            claimed = claimed_gpus(self.world.snapshot, info.namespace, pod_set.spec)
+            if each is None or claimed is None:
+                return None
+            total += (each + claimed) * (holding.count if holding else pod_set.count)
+        return total
+
+    def _only_flavors(self, info: WorkloadInfo, charge: dict[str, int]) -> list[str]:
+        """The flavors that a waiting workload has no choice about."""
+        queue = self.world.kueue.cache.forest.queues.get(self.world.kueue.cluster_queue_of(info))
+        groups = {queue.group_of[name] for name in charge if name in queue.group_of} if queue else set()
+        return sorted(group.flavors[0] for group in groups if len(group.flavors) == 1)
+
+    def _with_unbound(self, pods: list[PodRecord], placed: int) -> Placement:
+        unbound = [(pod, *self.unplaced(pod)) for pod in pods if not pod.node]
+        certain = [(pod, why) for pod, why, doubt in unbound if why and not doubt]
+        lead = f"{len(unbound)} of {len(pods)} pods find no node"
+        if certain:
+            why = certain[0][1]
+            counts = dict(Counter(pod.pod_set for pod, _ in certain))
+            return Placement("cannot_run", len(pods), placed, why.cause, f"{lead}: {why.message}", counts)
+        for _, maybe, doubt in unbound:
+            if doubt:
+                reason = f"{lead} now ({maybe.message}), but {doubt}" if maybe else f"its pods are pending, and {doubt}"
+                return Placement("unknown", len(pods), placed, reason=reason)
+        return Placement("starting", len(pods), placed)
+
+    def _doubt(self, needs: PodNeeds, domain: DomainLabels, why: Unplaced) -> str:
+        snapshot = self.world.snapshot
+        if why.cause == "gave_up":
+            return "the search for devices gave up"
+        if why.cause == "refused":
+            return ""
+        if not snapshot.lists("Node"):
+            return "the snapshot lacks Nodes"
+        if needs.spec.resource_claims and (unlisted := [kind for kind in _DEVICE_KINDS if not snapshot.lists(kind)]):
+            return f"the snapshot lacks {unlisted[0]} objects"
+        if needs.spec.scheduler_name != "default-scheduler":
+            return f"the scheduler {needs.spec.scheduler_name} is not modelled"
+        if not domain and (scaler := autoscaler(snapshot)):
+            return f"{scaler} may add nodes"
+        if why.cause == "no_node" and needs.may_preempt and self._could_preempt(needs, domain):
+            return "kube-scheduler may preempt pods of lower priority, which is not modelled"
+        return ""
+
+    def _could_preempt(self, needs: PodNeeds, domain: DomainLabels) -> bool:
+        pods, index = self.world.pods, node_index(self.world.snapshot)
+        if needs.priority <= min(0, *(each.value for each in self.world.snapshot.all(PriorityClass).values()), 0):
+            return False
+        for position in pods.choice(needs, domain).eligible().nonzero()[0].tolist():
+            staying = [pod for pod in pods.on(index.names[position]) if _priority(pod) >= needs.priority]
+            if all(
+                each
+                <= int(index.allocatable(resource)[position]) - sum(pod.requests.get(resource, 0) for pod in staying)
+                for resource, each in needs.requests.items()
+            ):
+                return True
+        return False
+
+
+_DEVICE_KINDS = ("ResourceSlice", "DeviceClass")
+
+
+def _priority(pod: PodRecord) -> int:
+    return pod.needs.priority if pod.needs else (pod.recorded.spec.priority or 0) if pod.recorded else 0

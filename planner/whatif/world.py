@@ -1,0 +1,302 @@
+"""The one engine: a cluster that can be changed, settled, read and put back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from planner.admission import watch
+from planner.admission.info import Eviction, WorkloadInfo
+from planner.admission.jobs.plan import is_job_kind, job_finished
+from planner.admission.kueue import Kueue
+from planner.admission.tas.node_health import prompts_health_check
+from planner.kube.core import Job, Node
+from planner.kube.dra import ResourceClaim
+from planner.kube.meta import KubeObject
+from planner.kube.queues import ClusterQueue
+from planner.kube.selectors import HOSTNAME
+from planner.kube.workloads import Workload
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.collector import collector_paused
+from planner.snapshot.devices import device_index
+from planner.snapshot.journal import Journal
+from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.fleet import fleet
+from planner.topology.resources import is_gpu_resource
+from planner.whatif.actions import Action, Apply, Delete, EvictPods, Finish, Requeue, SetPacking, Wake
+from planner.whatif.jobs import Jobs, WithoutWorkload
+from planner.whatif.objects import applied, user_of
+from planner.whatif.owners import KEPT_BESIDE, Name, Owners
+from planner.whatif.pods import PodRecord, Pods
+from planner.whatif.recorded import is_design, latest_time, read_pods
+from planner.whatif.runner import Runner
+
+
+class World:
+    """Starts as the snapshot was read. Change it only inside `trial()`, unless it is yours alone."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.loaded = snapshot
+        self.journal = Journal()
+        self.caveats: list[Caveat] = []
+        self.is_design = is_design(snapshot)
+        self.pods_known = self.is_design or snapshot.lists("Pod")
+        with collector_paused():
+            self.kueue = Kueue(snapshot, self.journal, latest_time(snapshot))
+            self.owners = Owners(self.kueue)
+            self.pods = Pods(self.kueue)
+            self.runner = Runner(self.pods, self.owners)
+            self.jobs = Jobs(self.runner, self.caveats)
+            self.kueue.scheduler.all_pods_ready = self._all_pods_ready
+            self._events_seen = 0
+            self._to_start: dict[str, WorkloadInfo] = {}
+            self._suspect_hosts: dict[str, Node | None] = {}
+            self._terminating: dict[Name, None] = {}
+            self._read(snapshot)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """Nodes, queues and configuration as they are now. Its Jobs, Workloads and Pods are as loaded."""
+        return self.kueue.cache.snapshot
+
+    @property
+    def now(self) -> float:
+        return self.kueue.now
+
+    def trial(self) -> AbstractContextManager[None]:
+        return self.journal.trial()
+
+    def has(self, kind: str, key: str) -> bool:
+        if kind == "Workload" and self.owners.find(key):
+            return True
+        return bool(
+            self.owners.get(kind, key)
+            or (kind == "Pod" and key in self.pods.by_key)
+            or (kind, key) in self.owners.finished
+            or self.owners.workloads_of(kind, key)
+        )
+
+    def unfinished_workloads(self) -> Iterator[tuple[str, Workload]]:
+        return ((self.owners.id_of(info), info.workload) for _, info in sorted(self.kueue.workloads.items()))
+
+    def gpu_pods_on(self, nodes: frozenset[str]) -> Iterator[tuple[str, str | None, str]]:
+        for pod in self._pods_on(nodes, only_gpu_pods=True):
+            yield pod.key, self.owners.id_of(pod.workload) if pod.workload else None, pod.node
+
+    def set_time(self, now: float) -> None:
+        self.journal.set(self.kueue, "now", now)
+
+    def step(self, actions: Iterable[Action]) -> None:
+        """One step of a scenario: a second later, do these things, and settle."""
+        self.set_time(self.now + 1)
+        self.execute(actions)
+        self.settle()
+
+    def execute(self, actions: Iterable[Action]) -> None:
+        """Neighbouring changes to objects reach Kueue together, so that its trees are rebuilt once."""
+        batch: dict[Name, KubeObject | None] = {}
+        for action in actions:
+            if isinstance(action, Apply) and action.object.kind not in KEPT_BESIDE:
+                item, name = action.object, (action.object.kind, action.object.key)
+                batch[name] = item = applied(batch[name] if name in batch else self.owners.get(*name), item)
+                if is_job_kind(item.kind):
+                    self._change(batch)
+                    self.jobs.apply(item)
+            elif isinstance(action, Delete) and action.kind not in KEPT_BESIDE:
+                self._delete_contents(action.kind, action.key)
+                batch[action.kind, action.key] = None
+            else:
+                self._change(batch)
+                self._execute(action)
+        self._change(batch)
+
+    def settle(self) -> None:
+        """In the order of a real cluster: cycles take milliseconds, jobs longer, retries a second."""
+        kueue = self.kueue
+        kueue.scheduler.evictions.clear()
+        while True:
+            kueue.scheduler.run()
+            if hosts := self.journal.drain(self._suspect_hosts):
+                self.runner.check_hosts(hosts)
+            if kueue.evicted:
+                for _, info in sorted(kueue.evicted.items()):
+                    self.jobs.stop_evicted(info)
+                continue
+            self._run_pods()
+            if kueue.scheduler.is_awake or (kueue.scheduler.blocked and self._all_pods_ready()):
+                continue
+            if kueue.retries:
+                kueue.retry_parked()
+                for _, info in sorted(kueue.not_admitted.items()):
+                    kueue.sync_checks(info)
+            elif gone := [name for name in self._terminating if not self._in_use(name)]:
+                self._change(dict.fromkeys(gone))
+            else:
+                return
+
+    def _read(self, snapshot: Snapshot) -> None:
+        kueue = self.kueue
+        for _, workload in sorted(snapshot.all(Workload).items()):
+            if not workload.finished:
+                self.owners.adopt(kueue.add(workload))
+        kueue.park_as_recorded()
+        unsubmitted: list[KubeObject] = list(read_pods(snapshot, self.pods, self.owners))
+        hosts = self._hosts()
+        for info in kueue.workloads.values():
+            if info.admitted and self.pods_known and not info.pods_ready and info.key not in self.pods.by_workload:
+                self._to_start[info.key] = info
+            for node in info.workload.status.unhealthy_nodes:
+                self._suspect_hosts[node.name] = hosts.get(node.name)
+        for kind in filter(is_job_kind, snapshot.kinds):
+            for key, job in snapshot.of_kind(kind).items() if kind != "Pod" else ():
+                if job.metadata.uid and not (isinstance(job, Job) and job.spec.suspend and snapshot.lists("Workload")):
+                    continue
+                if self.owners.workloads_of(kind, key) or job_finished(job):
+                    continue
+                if job.metadata.uid:
+                    self.jobs.without_workload[kind, key] = WithoutWorkload(
+                        job, True, "the snapshot has no Workload for it"
+                    )
+                else:
+                    unsubmitted.append(job)
+        for job in sorted(unsubmitted, key=lambda job: (job.key, job.kind)):
+            self.jobs.apply(job)
+
+    def _hosts(self) -> dict[str, Node]:
+        return {node.metadata.labels.get(HOSTNAME, name): node for name, node in self.snapshot.all(Node).items()}
+
+    def _execute(self, action: Action) -> None:
+        match action:
+            case Apply(object=item):
+                self.jobs.apply(
+                    item if isinstance(item, Workload) else applied(self.owners.get(item.kind, item.key), item)
+                )
+            case Delete(kind=kind, key=key):
+                if kind == "Pod" and key in self.pods.by_key:
+                    self._suspect(self.pods.by_key[key])
+                self.jobs.delete(kind, key)
+            case Finish(kind=kind, key=key):
+                self.jobs.finish(kind, key)
+            case EvictPods(nodes=nodes, only_gpu_pods=only_gpu_pods):
+                for pod in self._pods_on(nodes, only_gpu_pods):
+                    is_daemon = pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
+                    if pod.key in self.pods.by_key and not is_daemon:
+                        self._suspect(pod)
+                        self.jobs.delete_pod(pod)
+            case Requeue():
+                self._requeue(action)
+            case Wake():
+                self.kueue.retry_all()
+            case SetPacking(policy=policy):
+                self.journal.set(self.pods, "policy", policy)
+
+    def _pods_on(self, nodes: frozenset[str], only_gpu_pods: bool) -> list[PodRecord]:
+        pods = sorted((pod for node in nodes for pod in self.pods.on(node)), key=lambda pod: pod.key)
+        if not only_gpu_pods:
+            return pods
+        hardware = fleet(self.snapshot)
+        return [
+            pod
+            for pod in pods
+            if any(each and is_gpu_resource(resource) for resource, each in pod.requests.items())
+            or (pod.claims and (hardware.gpus_held(pod.node, {}, pod.results) or self._lost_devices(pod)))
+        ]
+
+    def _lost_devices(self, pod: PodRecord) -> bool:
+        """After a repartition, the devices that a pod held are no longer published."""
+        index = device_index(self.snapshot)
+        return any(index.device(result.id) is None for result in pod.results)
+
+    def _suspect(self, pod: PodRecord) -> None:
+        """A topology pod that goes makes Kueue look at the health of its node."""
+        if pod.node and pod.domain and pod.domain[-1][0] == HOSTNAME:
+            self.journal.put(self._suspect_hosts, pod.domain[-1][1], self.snapshot.all(Node).get(pod.node))
+
+    def _requeue(self, action: Requeue) -> None:
+        kueue = self.kueue
+        named = None if action.workloads is None else filter(None, map(self.owners.find, action.workloads))
+        for info in sorted(kueue.workloads.values() if named is None else named, key=lambda info: info.key):
+            if action.cluster_queues is not None and kueue.cluster_queue_of(info) not in action.cluster_queues:
+                continue
+            if info.holding is None:
+                kueue.requeue(info)
+                kueue.retry(kueue.cluster_queue_of(info))
+            else:
+                kueue.evict(info, Eviction("Requeued"))
+                self.runner.stop(info)
+                kueue.release(info)
+        kueue.retry_parked()
+
+    def _delete_contents(self, kind: str, key: str) -> None:
+        if is_job_kind(kind) or kind in ("DaemonSet", "ReplicaSet"):
+            self.jobs.delete(kind, key)
+        elif kind == "Namespace":
+            for info in [info for info in self.kueue.workloads.values() if info.namespace == key]:
+                self.jobs.end(info, "deleted")
+            for pod in [pod for name, pod in self.pods.by_key.items() if name.startswith(f"{key}/")]:
+                self.pods.remove(pod)
+        elif kind == ResourceClaim.KIND and key in self.pods.claims and not self.pods.claims[key].users:
+            self.pods.release_claim(self.pods.claims[key])
+
+    def _in_use(self, name: Name) -> str:
+        item = self.owners.get(*name)
+        if isinstance(item, ClusterQueue):
+            return "the workloads that hold its quota" if self.kueue.cache.state(item.name).holders else ""
+        return user_of(item, self.snapshot) if item else ""
+
+    def _change(self, batch: dict[Name, KubeObject | None]) -> None:
+        if not batch:
+            return
+        before = self.snapshot
+        for name, item in batch.items():
+            old = self.owners.get(*name)
+            if item is None and old is not None and (user := self._in_use(name)):
+                deleted = datetime.fromtimestamp(self.now, UTC)
+                batch[name] = replace(old, metadata=replace(old.metadata, deletion_timestamp=deleted))
+                self.journal.put(self._terminating, name, None)
+                message = f"{old.title} is deleted only once it is no longer needed by {user}."
+                self.journal.append(self.caveats, Caveat("warning", old.title, message))
+            elif item is None:
+                self.journal.pop(self._terminating, name)
+        changes = [(before.of_kind(kind).get(key), item) for (kind, key), item in batch.items()]
+        changes = [(old, new) for old, new in changes if old or new]
+        after = before.changed(filter(None, batch.values()), [name for name, item in batch.items() if item is None])
+        batch.clear()
+        watch.follow(self.kueue, after, changes)
+        gate = kueue_settings(after).gate
+        for old, new in changes:
+            if isinstance(old, Node) and isinstance(new, Node | None):
+                host = old.metadata.labels.get(HOSTNAME, old.name)
+                if prompts_health_check(old, new, gate) or host in self._suspect_hosts:
+                    self.journal.put(self._suspect_hosts, host, new)
+        if not after.shares(before, "Node", "ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"):
+            self.pods.try_again()
+        self.jobs.plan_again()
+
+    def _run_pods(self) -> None:
+        events = self.kueue.events
+        starting = self.journal.drain(self._to_start)
+        if len(events) > self._events_seen:
+            starting.update(
+                (event.info.key, event.info) for event in events[self._events_seen :] if event.kind == "admitted"
+            )
+            self.journal.set(self, "_events_seen", len(events))
+        for info in starting.values():
+            if info.admitted and not self.pods.by_workload.get(info.key):
+                self.runner.start(info)
+        self.pods.place()
+
+    def _all_pods_ready(self) -> bool:
+        """A bare Workload has no pods to become ready, unless the snapshot says that it did."""
+        self._run_pods()
+        if self.kueue.not_admitted or any(pod.workload for pod in self.pods.unbound.values()):
+            return False
+        return all(
+            info.pods_ready or info.workload.metadata.owner_references
+            for queue in self.kueue.cache.forest.queues.values()
+            for info in queue.holders()
+        )
