@@ -1,0 +1,1 @@
+"""Choosing MIG layouts for a demand."""
