@@ -1,0 +1,1 @@
+"""Writes the synthetic example cluster: `python -m data.generate`."""
