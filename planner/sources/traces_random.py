@@ -1,0 +1,96 @@
+"""Seeded demand: jobs generated from size classes, and other weeks like a recorded one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from random import Random
+from typing import Literal
+
+import msgspec
+
+from planner.kube.strict import require
+from planner.sizing.catalogue import Catalogue
+from planner.snapshot.caveats import Caveat
+from planner.sources.traces import DAY, HOUR, MAX_JOBS, MONTH, JobKind, Trace, TraceJob, in_words
+
+_LEAST_DAYS = 4
+_BLOCKS = 8
+
+
+class Stream(msgspec.Struct, frozen=True, kw_only=True):
+    """Jobs of one size that reach one queue at random moments."""
+
+    size_class: str
+    per_day: float
+    hours: float
+    """The mean run time."""
+    queue: str = ""
+    priority: str = ""
+    flavor: str = ""
+    run_times: Literal["exponential", "lognormal", "fixed"] = "exponential"
+
+    def __post_init__(self) -> None:
+        for name in ("per_day", "hours"):
+            require(0 < getattr(self, name) < math.inf, name, "it is out of range", "Write a number above 0.")
+
+    def kind(self, catalogue: Catalogue) -> JobKind:
+        return JobKind(catalogue.named(self.size_class), self.queue, self.priority, self.size_class, self.flavor)
+
+    def run_time(self, random: Random) -> float:
+        if self.run_times == "fixed":
+            return self.hours * HOUR
+        factor = random.expovariate(1.0) if self.run_times == "exponential" else random.lognormvariate(-0.5, 1.0)
+        return factor * self.hours * HOUR
+
+
+def generate(streams: Sequence[tuple[Stream, JobKind]], span: float, growth: float, seed: int, scale: float) -> Trace:
+    """Poisson arrivals, at a rate that grows by the factor 1 + `growth` every 30 days."""
+    rate = math.log1p(growth) / MONTH
+    effective_span = math.expm1(min(rate * span, 100)) / rate if rate else span
+    _check_size(sum(stream.per_day for stream, _ in streams) * scale * effective_span / DAY)
+    jobs = []
+    for index, (stream, kind) in enumerate(streams):
+        random, clock, serial = Random(f"{seed}/{index}"), 0.0, 0
+        while (clock := clock + random.expovariate(stream.per_day * scale / DAY)) < effective_span:
+            serial += 1
+            arrival = math.log1p(rate * clock) / rate if rate else clock
+            jobs.append(TraceJob(arrival, stream.run_time(random), kind, f"{stream.size_class}-{index + 1}-{serial}"))
+    message = "The demand is synthetic: jobs arrive independently and around the clock, where real ones come in bursts."
+    return Trace.of(jobs, "generated demand", [Caveat("inferred", "demand", message)], span)
+
+
+def resample(trace: Trace, seed: int, scale: float) -> Trace:
+    """Whole days, or eighths of a short trace, drawn with replacement, so that bursts and office hours survive."""
+    _check_size(len(trace.jobs) * scale)
+    count = math.ceil(trace.span / DAY) if trace.span >= _LEAST_DAYS * DAY else _BLOCKS if trace.span else 1
+    length = DAY if trace.span >= _LEAST_DAYS * DAY else trace.span / count
+    blocks: list[list[TraceJob]] = [[] for _ in range(count)]
+    for job in trace.jobs:
+        if not job.standing:
+            blocks[min(int(job.arrival / length), count - 1) if length else 0].append(job)
+    jobs: list[TraceJob] = []
+    for layer, share in enumerate(_layers(scale)):
+        random = Random(f"{seed}/{layer}")
+        drawn = [job for job in trace.jobs if job.standing]
+        for slot, block in enumerate(random.choices(range(count), k=count)):
+            drawn += (job._replace(arrival=max(job.arrival + (slot - block) * length, 0.0)) for job in blocks[block])
+        jobs += (job for job in drawn if random.random() < share)
+    jobs = [job._replace(name=f"{job.name}#{serial}") for serial, job in enumerate(jobs, 1)]
+    times = "" if scale == 1 else f", at {scale:.3g} times its rate"
+    message = f"Each seed draws the trace's stretches of {in_words(length)} anew, with replacement{times}."
+    ordered = tuple(sorted(jobs, key=lambda job: job.arrival))
+    return replace(
+        trace, jobs=ordered, span=count * length, caveats=(*trace.caveats, Caveat("inferred", "demand", message))
+    )
+
+
+def _layers(scale: float) -> Iterator[float]:
+    """Whole copies, and then a part of one."""
+    return (min(scale - layer, 1.0) for layer in range(math.ceil(scale)))
+
+
+def _check_size(jobs: float) -> None:
+    problem = f"it would hold about {jobs:.3g} jobs, and at most {MAX_JOBS:,} can be replayed"
+    require(jobs <= MAX_JOBS, "demand", problem, "Shorten it, or lower its rate or growth.")
