@@ -15,6 +15,7 @@ __all__ = ["mig_demand", "mig_layouts"]
 
 _INSTANCE = re.compile(r"([^\s,]+)@(\d+)-(\d+)")
 _BY_COMPUTE = {"1g": "#56B4E9", "2g": "#009E73", "3g": "#E69F00", "4g": "#CC79A7", "7g": "#332288"}
+_WHOLE_COLOR = "#0072B2"
 _WHOLE = "whole GPU"
 
 
@@ -42,15 +43,16 @@ def mig_layouts(layouts: pd.DataFrame, top: int = 20) -> go.Figure:
     figure.add_bar(y=list(range(len(rows))), x=widths, orientation="h", marker_color=theme.GRID, hoverinfo="skip")
     for size, found in sorted(bars.items()):
         positions, starts, sizes, names, opacities = map(list, zip(*found, strict=True))
-        marker = {"color": _BY_COMPUTE.get(size, theme.NEUTRAL), "opacity": opacities, "line": {"width": 2}}
-        ink = ["white" if size == "7g" and opacity == 1 else theme.INK for opacity in opacities]
+        marker = {"color": _BY_COMPUTE.get(size, _WHOLE_COLOR), "opacity": opacities, "line": {"width": 2}}
+        ink = ["white" if size in ("7g", _WHOLE) and opacity == 1 else theme.INK for opacity in opacities]
         figure.add_bar(y=positions, x=sizes, base=starts, text=names, orientation="h", marker=marker, name=size)
         figure.data[-1].update(textposition="inside", insidetextanchor="middle", textangle=0, textfont_color=ink)
         figure.data[-1].update(hovertemplate="%{text}, from slice %{base}<extra></extra>")
+    figure.update_traces(width=0.78)
     slices = range(max(widths))
     figure.update_xaxes(tickvals=[at + 0.5 for at in slices], ticktext=list(slices), showgrid=False, zeroline=False)
     figure.update_yaxes(tickvals=list(range(len(rows))), ticktext=labels, range=[len(rows) - 0.5, -0.5])
-    return figure.update_layout(showlegend=False, bargap=0.22, yaxis={"showgrid": False, "zeroline": False})
+    return figure.update_layout(showlegend=False, yaxis={"showgrid": False, "zeroline": False})
 
 
 def mig_demand(demand: pd.DataFrame) -> go.Figure:

@@ -99,6 +99,7 @@ def test_a_drain_that_only_frees_gpus_can_be_declined():
     before = cluster(node("a", each=BALANCED), flavor(), queue("team", {resource(SMALL): 4}), jobs(SMALL, 4))
     plan = before.mig()
     assert plan.drains() == ["a"]
+    assert "Freeing 1 GPU costs 1 drain" in plan.details
     assert plan.nodes().loc[0, "after"] == "1 GPU: 7 x 1g.5gb; 1 GPU: whole (MIG off)"
     assert running(plan.outcome.after) == running(before)
     assert before.mig(least_disruption=True).labels() == before.mig(max_drains=0).labels() == {}
@@ -244,3 +245,17 @@ def test_a_cluster_without_mig_gpus_has_an_empty_plan():
     assert plan.layouts().empty
     assert plan.summary == "There are no GPUs whose MIG layout could be planned."
     assert plan.outcome.changes().empty
+
+
+def test_the_plan_for_the_example_runs_more_and_loses_nothing():
+    before = planner.load(planner.example_path())
+    plan = before.mig()
+    assert plan.confirmed
+    assert running(plan.outcome.before) < running(plan.outcome.after)
+    assert running(before.mig(least_disruption=True).outcome.after) <= running(plan.outcome.after)
+
+
+def test_instances_without_quota_get_it_and_the_layouts_stay():
+    plan = cluster(node("a", 1, {SMALL: 7}), flavor(), queue("team", {resource(SMALL): 2}), jobs(SMALL, 5)).mig()
+    assert (plan.labels(), quotas(plan)) == ({}, {("team", resource(SMALL)): 5})
+    assert len(running(plan.outcome.after)) == 5

@@ -80,6 +80,9 @@ class Plan:
     """What of it the engine runs. None without a snapshot."""
     lost: Fraction = Fraction(0)
     """What ran before the plan and does not run after it."""
+    drains_avoidable: int = 0
+    """The drains that only free GPUs: a plan without them serves as much, on `gpus_saved` more GPUs."""
+    gpus_saved: int = 0
     configs: dict[str, NodeLayout] = field(default_factory=dict)
     kept_configs: Configs = field(default_factory=dict)
     """Those that the cluster has or uses already, since the MIG manager reads one file only."""

@@ -209,10 +209,15 @@ class Requota:
             nominal = {at: holder.nominal(resource) for at, holder in enumerate(own)}
             if not total and (gained > 0 or any(waiting)):
                 gained = hardware
+            short = {at: max(needed[at] - nominal[at], 0) for at in needed}
+            lacking = {at: min(short[at], waiting[at]) for at in short if backed[own[at].flavor][resource]}
+            if profile_in(resource) and total < hardware and gained < sum(lacking.values()):
+                # Instances that no quota covers go to the planned work, even if they are not new.
+                gained, short = sum(lacking.values()), dict.fromkeys(short, 0) | lacking
             if gained > 0:
-                short = {at: max(needed[at] - nominal[at], 0) for at in needed}
                 others = {at: sum(h.nominal(name) for name in had if name in h.quotas) for at, h in enumerate(own)}
-                weights = next((each for each in (needed, nominal, others) if any(each.values())), {})
+                covering = {at: others[at] * (resource in holder.quotas) for at, holder in enumerate(own)}
+                weights = next((each for each in (needed, nominal, covering, others) if any(each.values())), {})
                 moved = _first_then(max(min(gained, hardware - total), 0), short, weights or dict.fromkeys(needed, 1))
             else:
                 spare = {at: max(nominal[at] - needed[at], 0) for at in needed}

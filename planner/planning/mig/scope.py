@@ -43,7 +43,7 @@ class Scope:
         self.nodes = by_obstacle.pop("", [])
         self.models = list(dict.fromkeys(capable[name] for name in self.nodes))
         self.caveats = [
-            Caveat("not_modelled", name_some(names), f"Left out of the MIG plan, since {why}.")
+            Caveat("not_modelled", name_some(names), f"Left out of the MIG plan: {why}.")
             for why, names in by_obstacle.items()
         ]
         if not capable:

@@ -68,11 +68,13 @@ def plan_snapshot(world: World, demand: Demand | None, gpu: str, selector: objec
         while len(plans) < ROUNDS:
             if len(plans) == ROUNDS - 1 and all(plan.lost for plan in plans):
                 options = replace(options, max_drains=0)
-                search.held_back.update(dict.fromkeys(search.busy_nodes, "the plans that drain them lose running work"))
+                search.held_back.update(dict.fromkeys(search.busy_nodes, "every plan with drains lost running work"))
             plans.append(search.attempt(options))
             if not search.learned:
                 break
         best = max(reversed(plans), key=lambda plan: (-plan.lost, plan.confirmed))
+        if not options.least_disruption:
+            search.price_drains(best, options)
         best.caveats += scope.caveats + search.caveats()
         return best
 
@@ -108,7 +110,10 @@ class _Search:
     def caveats(self) -> list[Caveat]:
         caveats = [*self.use.missing] if self.world.pods_known else []
         if not self.world.pods_known:
-            message = "The snapshot has no Pods, so every node is planned as if idle. Drain each node that changes."
+            message = (
+                "The snapshot has no Pods, so every node is planned as if idle, and admitted workloads count as wanted "
+                "unless a demand is stated. Drain each node that changes."
+            )
             caveats.append(Caveat("missing", "Pod", message))
         if CONFIG_LABEL in self.survey.keys:
             message = f"Flavors or pods select nodes by {CONFIG_LABEL}, which a new layout changes. Use another label."
@@ -118,7 +123,7 @@ class _Search:
     def attempt(self, options: Options) -> Plan:
         self.learned = False
         candidates = [each for each in self.survey.asks if each not in self.blocked]
-        solution, opened = self._solve(self.stated or Counter(self.survey.asks[each] for each in candidates), options)
+        solution, opened = self._solve(options)
         room, promised = Counter(solution.served), []
         # Among like workloads, Kueue has already shown which it admits first.
         for each in sorted(candidates, key=lambda each: each not in self.ran):
@@ -130,14 +135,23 @@ class _Search:
         reasons: defaultdict[str, list[str]] = defaultdict(list)
         for name, why in sorted(self.held_back.items()):
             reasons[why].append(name)
-        plan.caveats += [Caveat("warning", name_some(on), f"Not changed, since {why}.") for why, on in reasons.items()]
+        plan.caveats += [Caveat("warning", name_some(on), f"Not changed: {why}.") for why, on in reasons.items()]
         self._describe_nodes(plan, opened)
         self._match_quotas(plan, promised)
         self._confirm(plan, opened, promised, solution)
         return plan
 
-    def _solve(self, asks: Mapping[Ask, int], options: Options) -> tuple[Solution, dict[str, Opened]]:
+    def price_drains(self, plan: Plan, options: Options) -> None:
+        """Fewer GPUs rank above fewer drains, so say what the other order would give."""
+        if drains := sum(node.pods > 0 for node in plan.nodes):
+            gentle, opened = self._solve(replace(options, least_disruption=True))
+            if gentle.goal("served").value >= plan.planned:
+                plan.drains_avoidable = max(drains - sum(self.survey.hosts[name].busy > 0 for name in opened), 0)
+                plan.gpus_saved = int(gentle.goal("gpus").value - next(g.value for g in plan.goals if g.name == "gpus"))
+
+    def _solve(self, options: Options) -> tuple[Solution, dict[str, Opened]]:
         survey = self.survey
+        asks = self.stated or Counter(ask for each, ask in survey.asks.items() if each not in self.blocked)
         while True:
             alike = defaultdict(list)
             for name, host in survey.hosts.items():
@@ -163,7 +177,7 @@ class _Search:
             twins = [
                 name for name, host in survey.hosts.items() if host in like and (name in same or name not in opened)
             ]
-            self.held_back.update(dict.fromkeys(twins, "their pods would have to move though their layouts would stay"))
+            self.held_back.update(dict.fromkeys(twins, "a drain would move pods and change no layout"))
 
     def _is_unchanged(self, name: str, new: Opened) -> bool:
         now, then = self.survey.pools[self.survey.hosts[name].pool], self.survey.pools[new.pool]
@@ -273,7 +287,7 @@ class _Search:
             if each not in self.blocked and (fits[ask] or (short and each in promised)):
                 self.blocked[each] = self._why(each.group, verdicts)
                 self.learned |= short
-            reason = self.blocked.get(each, "the GPUs cannot hold it beside the running work and what is served")
+            reason = self.blocked.get(each, "the planned GPUs have no room for it beside the other work")
             state = "blocked" if each in self.blocked else "no_room"
             plan.left_out.append(LeftOut(each.name, each.queue, state, ask.gpus, reason))
 

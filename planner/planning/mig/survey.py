@@ -43,14 +43,14 @@ def obstacle(node: Node, shape: NodeGpus) -> str:
     """Why the layouts of a node with MIG-capable GPUs are not planned."""
     parts = [part for gpu in shape.gpus for part in gpu.parts]
     reasons = {
-        "they are cordoned or not ready": not node.available,
-        "dynamic MIG makes their instances on demand": any(gpu.dynamic for gpu in shape.gpus),
-        "their GPUs are shared between pods": any(part.replicas > 1 or part.capacity for part in parts),
-        "some of their GPUs are unhealthy or not described": shape.healthy < shape.installed or not shape.counted,
-        "both a device plugin and a DRA driver offer their GPUs": shape.has_devices and any(shape.offered.values()),
-        "their layouts break the `single` strategy": shape.mode == "mig-single"
+        "cordoned or not ready": not node.available,
+        "dynamic MIG makes instances on demand": any(gpu.dynamic for gpu in shape.gpus),
+        "GPUs are shared between pods": any(part.replicas > 1 or part.capacity for part in parts),
+        "some GPUs are unhealthy or not described": shape.healthy < shape.installed or not shape.counted,
+        "both a device plugin and a DRA driver offer the GPUs": shape.has_devices and any(shape.offered.values()),
+        "the layouts break the `single` strategy": shape.mode == "mig-single"
         and not all(gpu.counts for gpu in shape.gpus),
-        "they have profiles that the catalog lacks": any(
+        "the catalog lacks some of the profiles": any(
             part.profile and not (shape.geometry and shape.geometry.find(part.profile)) for part in parts
         ),
     }
@@ -106,11 +106,11 @@ class Survey:
                 pod = world.pods.by_key.get(key)
                 again[key] = work.reach_again(pod) if pod and pod.node else None
                 if again[key] is None:
-                    self.pinned[name] = "they run GPU pods that no controller would start again elsewhere"
+                    self.pinned[name] = "no controller would start some of the GPU pods again elsewhere"
             if name in use.unknown and world.pods_known:
-                self.pinned[name] = "the snapshot lacks the ResourceClaims of their pods"
+                self.pinned[name] = "the snapshot lacks the ResourceClaims of some pods"
             elif any(held.part is None for held in node.held):
-                self.pinned[name] = "their pods hold GPUs that they no longer offer"
+                self.pinned[name] = "pods hold GPUs that are no longer offered"
         reaches = [*filter(None, again.values()), *(ask.reach for each in waiting for ask in each.asks)]
         self._reaches = {reach: at for at, reach in enumerate(dict.fromkeys(reaches))}
         self.keys = sorted({key for reach in self._reaches for key in reach.keys})

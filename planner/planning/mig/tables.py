@@ -197,8 +197,15 @@ def headline(plan: Plan) -> str:
         change += f", draining {drained:,}" if drained else ", draining none"
     if not plan.nodes:
         change = "Keep the present layouts" + (" and match the quotas to them" if plan.quotas else "")
-    if not plan.wanted:
-        return f"{change}: no work waits for these GPUs."
+    if not plan.confirmed:
+        purpose = ", to free GPUs" if plan.nodes and not plan.planned else ""
+        gain = f"this starts none of the {_counted(plan.wanted, 'GPU')} of work that waits"
+        gain = (
+            gain
+            if plan.nodes
+            else f"no new ones were found that start any of the {_counted(plan.wanted, 'GPU')} wanted"
+        )
+        return f"{change}{purpose}: {gain if plan.wanted else 'no work waits for these GPUs'}."
     runs = f"{readable(float(plan.confirmed))} of the {_counted(plan.wanted, 'GPU')} wanted"
     return f"{change}: the engine then runs {runs}, beside the running work."
 
@@ -212,6 +219,9 @@ def details(plan: Plan) -> str:
         said.append(f"Running work of {_counted(plan.lost, 'GPU')} does not run again.")
     if held := sum(node.held for node in plan.nodes):
         said.append(f"Pods that hold {_counted(held, 'GPU')} are stopped.")
+    if plan.drains_avoidable and plan.gpus_saved > 0:
+        drains, saved = _counted(plan.drains_avoidable, "drain"), _counted(plan.gpus_saved, "GPU")
+        said.append(f"Freeing {saved} costs {drains}, which the option of least disruption avoids.")
     if plan.nodes and plan.confirmed is not None:
         whole = [row for row in plan.layouts if row.mix is None]
         before, after = sum(row.before or 0 for row in whole), sum(row.gpus for row in whole)
