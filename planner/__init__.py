@@ -22,6 +22,7 @@ _HOMES = {
     "example_path": "examples",
     "History": "api.history",
     "load_history": "api.history",
+    "Prometheus": "sources.prometheus",
     "plan_mig": "api.mig",
     "capture": "sources.capture",
     "write_report": "report.build",

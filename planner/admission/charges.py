@@ -24,11 +24,11 @@ def transformed(requests: Nanos, prefixes: tuple[str, ...], transformations: Seq
             continue
         multiplied = given[rule.input] * given.get(rule.multiply_by, 1)
         for name, factor in rule.outputs.items():
-            outputs[name] = outputs.get(name, 0) + multiplied * factor.exact
+            outputs[name] = outputs.get(name, Fraction(0)) + multiplied * factor.exact
         if rule.strategy == "Replace":
             del kept[rule.input]
     for name, gained in outputs.items():
-        kept[name] = kept.get(name, Fraction(0)) + max(gained, 0)
+        kept[name] = kept.get(name, Fraction(0)) + max(gained, Fraction(0))
     return kept
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 
@@ -13,8 +13,9 @@ from planner.admission.adjust import adjust, violations
 from planner.admission.charges import rounded_up, transformed
 from planner.kube.convert import encode_hook, fingerprint
 from planner.kube.core import RuntimeClass
+from planner.kube.meta import find_condition
 from planner.kube.pods import PodSpec
-from planner.kube.quantity import Amounts
+from planner.kube.quantity import Amounts, amounts
 from planner.kube.requests import exact_requests, pod_requests
 from planner.kube.workloads import PodSet, TopologyRequest, Workload
 from planner.snapshot.limits import NamespaceLimits, namespace_limits
@@ -55,10 +56,12 @@ class Demand:
     """Equal for workloads that Kueue takes to be equivalent, priority aside."""
     invalid: str
     device_refusal: dra.DeviceRefusal | None
+    is_recorded: bool = False
+    """The charges are the ones in the Workload's status, not ours."""
 
     @property
     def uses_devices(self) -> bool:
-        return self.device_refusal is not None or any(pod_set.devices for pod_set in self.pod_sets)
+        return self.is_recorded or self.device_refusal is not None or any(pod_set.devices for pod_set in self.pod_sets)
 
 
 @lru_cache(maxsize=4096)
@@ -140,6 +143,23 @@ class Pricing:
             invalid="; ".join(problems),
             device_refusal=refusal,
         )
+
+
+def as_queued(demand: Demand, workload: Workload) -> Demand:
+    """Kueue prices device claims when it queues a workload, and keeps that charge although the devices may go."""
+    recorded = {each.name: amounts(each.resources) for each in workload.status.resource_requests}
+    reserved = find_condition(workload.status.conditions, "QuotaReserved")
+    if reserved is None or reserved.reason != "Pending" or recorded.keys() != {each.name for each in demand.pod_sets}:
+        return demand
+    pod_sets = tuple(
+        replace(
+            each,
+            charge=in_visiting_order({name: total // (each.count or 1) for name, total in recorded[each.name].items()}),
+        )
+        for each in demand.pod_sets
+    )
+    shape = _canonical_bytes([_shape(each) for each in pod_sets])
+    return replace(demand, pod_sets=pod_sets, shape=shape, device_refusal=None, is_recorded=True)
 
 
 def _shape(pod_set: PodSetDemand) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from planner.admission.assignment import Assignment, Mode
@@ -10,6 +11,7 @@ from planner.admission.kueue import Kueue
 from planner.admission.nominate import Nomination, precheck
 from planner.admission.queueing import not_queued
 from planner.admission.queues import QueueNode
+from planner.admission.quota import QuotaNode
 from planner.admission.reasons import Blocker
 
 
@@ -34,9 +36,11 @@ _NEAREST_FIRST = ("behind_head", "waiting_for_quota", "topology", "exceeds_max_q
 class Explainer:
     """Explains equivalent workloads once. Valid only while nothing changes."""
 
-    def __init__(self, kueue: Kueue) -> None:
-        self.kueue, self.cache = kueue, kueue.cache
+    def __init__(self, kueue: Kueue, name_of: Callable[[WorkloadInfo], str]) -> None:
+        self.kueue, self.cache, self.name_of = kueue, kueue.cache, name_of
         self._now: dict[object, tuple[Blocker, ...] | None] = {}
+        self._once_woken: dict[QuotaNode, tuple[list[WorkloadInfo], dict[QueueNode, WorkloadInfo | None]]] = {}
+        self._heads: dict[QueueNode, Assignment | None] = {}
         self._ever: dict[object, tuple[Blocker, ...] | None] = {}
 
     def why(self, info: WorkloadInfo) -> Refusal:
@@ -50,7 +54,7 @@ class Explainer:
         head = self.kueue.scheduler.head(queue)
         if head is not None and head is not info and not queue.state.pending.is_parked(info):
             strategy = queue.spec.queueing_strategy
-            detail = f"it waits behind {head.key}, the head of the {strategy} ClusterQueue {queue.name}"
+            detail = f"it waits behind {self.name_of(head)}, the head of the {strategy} ClusterQueue {queue.name}"
             return Refusal((Blocker("behind_head", detail, other=head.key), *(blockers or ())), never=False)
         return Refusal(blockers or (self._fits_yet_waits(queue, info),), never=False)
 
@@ -108,25 +112,53 @@ class Explainer:
     def _fits_yet_waits(self, queue: QueueNode, info: WorkloadInfo) -> Blocker:
         scheduler = self.kueue.scheduler
         if queue.state.pending.is_parked(info):
-            return Blocker(
-                "needs_waking",
-                "it would fit now, but is parked and only needs waking: Kueue retries it when a workload of its "
-                f"cohort ends, or when ClusterQueue {queue.name} is edited",
-            )
+            return self._parked_although_it_fits(queue, info)
         for preemptor, victim in scheduler.loops:
             if preemptor == info.key:
-                return Blocker("preemption_loop", f"it and {victim} would evict each other for ever", other=victim)
+                other = self.name_of(self.kueue.workloads[victim]) if victim in self.kueue.workloads else victim
+                return Blocker("preemption_loop", f"it and {other} would evict each other for ever", other=victim)
         if scheduler.blocked:
             return Blocker(
                 "waiting_for_pods_ready", "blockAdmission holds it until every admitted workload has its pods ready"
             )
         if rival := self._reserving_head(queue):
-            detail = (
-                f"it fits, but {rival.key}, the blocked head of ClusterQueue {rival.queued_in}, goes first in every "
-                "cycle and reserves what it needs"
-            )
-            return Blocker("reserved_by_head", detail, other=rival.key)
+            return self._lost_to(rival)
         return Blocker("not_yet_tried", "it fits, and Kueue had not tried it yet when the snapshot was taken")
+
+    def _parked_although_it_fits(self, queue: QueueNode, info: WorkloadInfo) -> Blocker:
+        kueue = self.kueue
+        if queue.root not in self._once_woken:
+            mark = len(kueue.events)
+            with kueue.journal.trial():
+                kueue.retry(queue.name)
+                kueue.retry_parked()
+                woken = Explainer(kueue, self.name_of)
+                rivals = {other: woken._reserving_head(other) for other in self.cache.forest.members[queue.root]}
+                kueue.scheduler.run()
+                winners = [
+                    event.by or event.info for event in kueue.events[mark:] if event.by or event.kind == "reserved"
+                ]
+            self._once_woken[queue.root] = winners, rivals
+        winners, rivals = self._once_woken[queue.root]
+        if info in winners:
+            return Blocker(
+                "needs_waking",
+                "it would fit now, but is parked and only needs waking: Kueue retries it when a workload of its "
+                f"cohort ends, or when ClusterQueue {queue.name} is edited",
+            )
+        if winners:
+            detail = f"it is parked and would fit, but once woken {self.name_of(winners[0])} takes it first"
+            return Blocker("behind_head", detail, other=winners[0].key)
+        return self._lost_to(rivals[queue])
+
+    def _lost_to(self, rival: WorkloadInfo | None) -> Blocker:
+        if rival is None:
+            return Blocker("reserved_by_head", "it fits, but blocked workloads that go first reserve what it needs")
+        detail = (
+            f"it fits, but {self.name_of(rival)}, the blocked head of ClusterQueue {rival.queued_in}, goes first "
+            "whenever both are tried and reserves what it needs"
+        )
+        return Blocker("reserved_by_head", detail, other=rival.key)
 
     def _reserving_head(self, queue: QueueNode) -> WorkloadInfo | None:
         forest = self.cache.forest
@@ -136,8 +168,15 @@ class Explainer:
         for other in (*forest.members[queue.root], *sharing_nodes):
             if other is queue or other.inactive or other.spec.preemption.reclaim_within_cohort == "Any":
                 continue
-            if (head := self.kueue.scheduler.head(other)) and not precheck(self.cache, other, head):
-                assignment = Nomination(self.cache, other, head).attempt({})
-                if assignment.mode is Mode.PREEMPT and any(pair in queue.nominal for pair in assignment.usage):
-                    return head
+            head = self.kueue.scheduler.head(other)
+            if other not in self._heads:
+                tried = head and not precheck(self.cache, other, head)
+                self._heads[other] = Nomination(self.cache, other, head).attempt({}) if head and tried else None
+            assignment = self._heads[other]
+            if (
+                assignment
+                and assignment.mode is Mode.PREEMPT
+                and any(pair in queue.nominal for pair in assignment.usage)
+            ):
+                return head
         return None

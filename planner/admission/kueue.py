@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from planner.admission.assignment import Assignment
 from planner.admission.cache import Cache
-from planner.admission.demand import Demand, pricing
+from planner.admission.demand import Demand, as_queued, pricing
 from planner.admission.events import Event, EventKind
 from planner.admission.holdings import quota_usage, recorded_holding, topology_flavor, topology_request, topology_uses
 from planner.admission.info import INVENTED_UID, Eviction, Holding, WorkloadInfo
@@ -57,6 +57,8 @@ class Kueue:
         info.checks = {check.name: check.state for check in status.admission_checks}
         journal.put(self.workloads, info.key, info)
         if status.admission is None or not workload.spec.active or not is_true(status.conditions, "QuotaReserved"):
+            if info.demand.device_refusal:
+                info.demand = as_queued(info.demand, workload)
             if status.requeue_state and status.requeue_state.requeue_at:
                 info.requeue_at = status.requeue_state.requeue_at.timestamp()
             self.enqueue(info)

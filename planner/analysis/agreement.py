@@ -81,16 +81,16 @@ def _queue_usage(world: World) -> Iterator[Disagreement | None]:
         for flavor in queue.object.status.flavors_reservation if queue.object.status else ():
             for each in flavor.resources:
                 recorded, modelled = amount(each.name, each.total), queue.usage.get((flavor.name, each.name), 0)
-                told = (
+                said, derived = (
                     f"{format_amount(each.name, value)} {each.name} of {flavor.name}" for value in (recorded, modelled)
                 )
                 note = "The dump lacks some Workloads, or the queue's status lagged behind them."
-                yield None if recorded == modelled else Disagreement("queue_usage", name, *told, note)
+                yield None if recorded == modelled else Disagreement("queue_usage", name, said, derived, note)
 
 
 def _charges(world: World) -> Iterator[Disagreement | None]:
     for info in world.kueue.workloads.values():
-        if info.holding is not None or not info.workload.status.resource_requests:
+        if info.holding is not None or not info.workload.status.resource_requests or info.demand.is_recorded:
             continue
         recorded = {each.name: _nonzero(amounts(each.resources)) for each in info.workload.status.resource_requests}
         modelled = {

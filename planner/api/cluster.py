@@ -6,7 +6,6 @@ import html
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -35,11 +34,13 @@ if TYPE_CHECKING:
     from planner.api.hardware import Hardware
     from planner.api.hosted import Hosted
     from planner.api.mig import Mig
+    from planner.api.overview import Overview
     from planner.api.pending import Pending
     from planner.api.quota import Quota
     from planner.api.recommend import Recommend
     from planner.api.replay import Replay
     from planner.api.sweep import Sweep
+    from planner.api.topology import Topology
     from planner.api.usage import Usage
     from planner.api.waste import Waste
 
@@ -114,7 +115,8 @@ class Cluster:
         """The same cluster with measured GPU activity, from DCGM exporter files or a Prometheus URL."""
         from planner.api.usage import measure
 
-        measured = copy(self)
+        measured = self._derive(self.snapshot)
+        measured._worlds = self._worlds
         measured.measured = measure(self, sources, **options)
         return measured
 
@@ -130,7 +132,7 @@ class Cluster:
 
         return Waste(self)
 
-    @property
+    @cached_property
     def quota(self) -> Quota:
         """The quota ledger: what is reserved, borrowed, lent, idle, leaked and unbacked."""
         from planner.api.quota import Quota
@@ -143,6 +145,20 @@ class Cluster:
         from planner.api.hardware import Hardware
 
         return Hardware(self)
+
+    @property
+    def overview(self) -> Overview:
+        """The decision, the top actions and the service that each team gets."""
+        from planner.api.overview import Overview
+
+        return Overview(self)
+
+    @property
+    def topology(self) -> Topology:
+        """Where gangs land, and what a lost rack does."""
+        from planner.api.topology import Topology
+
+        return Topology(self)
 
     @property
     def pending(self) -> Pending:
@@ -270,7 +286,8 @@ class Cluster:
         return derived
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_worlds": {}}
+        kept = {name: value for name, value in self.__dict__.items() if name != "quota"}
+        return {**kept, "_worlds": {}}
 
     def __repr__(self) -> str:
         return f"<Cluster: {self._description()}>"

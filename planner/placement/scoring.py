@@ -32,7 +32,8 @@ def best_first(
 def _used(index: NodeIndex, load: NodeLoad, resource: str, extra: int, positions: Column) -> Scores:
     """The part of each node's resource that would be requested with this pod on it."""
     allocatable = np.maximum(index.allocatable(resource)[positions], 1)
-    return np.minimum((load.column(index, resource)[positions] + float(extra)) / allocatable, 1.0)
+    used: Scores = np.minimum((load.column(index, resource)[positions] + float(extra)) / allocatable, 1.0)
+    return used
 
 
 def _spread(index: NodeIndex, load: NodeLoad, needs: PodNeeds, positions: Column) -> Scores:
@@ -41,8 +42,9 @@ def _spread(index: NodeIndex, load: NodeLoad, needs: PodNeeds, positions: Column
         _used(index, load, resource, needs.requests.get(resource) or default, positions)
         for resource, default in _WHEN_UNREQUESTED.items()
     )
-    least_allocated = np.floor((np.floor((1 - cpu) * 100) + np.floor((1 - memory) * 100)) / 2)
-    return least_allocated + np.floor((1 - np.abs(cpu - memory) / 2) * 100)
+    least_allocated: Scores = np.floor((np.floor((1 - cpu) * 100) + np.floor((1 - memory) * 100)) / 2)
+    balance: Scores = np.floor((1 - np.abs(cpu - memory) / 2) * 100)
+    return balance + least_allocated
 
 
 def _pack(index: NodeIndex, load: NodeLoad, needs: PodNeeds, positions: Column) -> Scores:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
-from planner.kube.core import ConfigMap, Namespace, Node
+from planner.kube.core import ConfigMap, Namespace
 from planner.kube.meta import is_true
 from planner.kube.pods import Pod, PodSpec
 from planner.kube.queues import ClusterQueue, LocalQueue, ResourceFlavor
@@ -18,17 +18,6 @@ EMPTY_IN_A_DESIGN = frozenset(
     {"Pod", "Workload", "Job", "ResourceClaim", "LimitRange", "RuntimeClass", "PriorityClass", "WorkloadPriorityClass"}
     | {"Cohort", "Namespace"}
 )
-
-
-def is_design(snapshot: Snapshot) -> bool:
-    """Whether it describes a cluster that does not exist yet, in which nothing can be running unseen."""
-    seen = (item.metadata for kind in ("Node", "Pod", "Workload", "Job") for item in snapshot.of_kind(kind).values())
-    return (
-        bool(snapshot.all(Node))
-        and not any(metadata.uid or metadata.resource_version for metadata in seen)
-        and not any(node.metadata.creation_timestamp for node in snapshot.all(Node).values())
-        and not any(workload.status.admission for workload in snapshot.all(Workload).values())
-    )
 
 
 def queues_are_empty(snapshot: Snapshot) -> bool:

@@ -13,12 +13,12 @@ from planner.kube.meta import Manifest
 from planner.kube.yaml_text import AliasBudget
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
+from planner.snapshot.design import is_design
 from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Provenance, Snapshot
 from planner.sources.collect import Collector, manifests_in, reason_not_to_parse
 from planner.sources.coverage import (
     EMPTY_IN_A_DESIGN,
-    is_design,
     missing_kinds,
     namespaces_without_pods,
     queues_are_empty,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, get_args
@@ -42,6 +43,7 @@ class Standing:
     never: bool = False
     gpus: Fraction | None = None
     reason: str = ""
+    nodes: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, verdicts: Verdicts, info: WorkloadInfo | None, *, explained: bool) -> Standing:
@@ -56,6 +58,7 @@ class Standing:
             info.holding is None and verdicts.explainer.never(info),
             verdicts.gpus(info),
             placement.reason if info.admitted or not explained else verdicts.reason(info),
+            frozenset(pod.node for pod in verdicts.world.pods.of(info) if pod.node),
         )
 
 
@@ -153,7 +156,10 @@ def _name(
         return "cannot_run", (after.reason,)
     if was_stuck and placed_after > placed_before:
         return "placed", (f"{placed_after} of {after.placement.pods} pods have a node, up from {placed_before}",)
-    return _difference(before.holding, after.holding)
+    kind, told = _difference(before.holding, after.holding)
+    if kind is None and after.nodes - before.nodes and before.nodes - after.nodes:
+        return "moved", (_from_to(before.nodes, after.nodes), after.reason)
+    return kind, told
 
 
 def _difference(before: Holding, after: Holding) -> tuple[ChangeKind | None, tuple[str, ...]]:
@@ -169,11 +175,12 @@ def _difference(before: Holding, after: Holding) -> tuple[ChangeKind | None, tup
             for flavor, name in pairs
         )
     old, new = ({"/".join(domain) for each in held.pod_sets for domain in each.domains} for held in (before, after))
-    if old != new:
-        return "moved", (
-            f"from {listed(sorted(old - new)) or 'fewer domains'} to {listed(sorted(new - old)) or 'fewer domains'}",
-        )
-    return None, ()
+    return ("moved", (_from_to(old, new),)) if old != new else (None, ())
+
+
+def _from_to(old: Set[str], new: Set[str]) -> str:
+    left, entered = (listed(sorted(each)) or "fewer places" for each in (old - new, new - old))
+    return f"from {left} to {entered}"
 
 
 def _flavors(holding: Holding) -> str:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from planner.admission.info import INVENTED_UID, PodSetHolding, WorkloadInfo
 from planner.admission.queueing import NO_FLAVOR_MESSAGE
+from planner.kube.core import Job
 from planner.kube.dra import ClaimConsumer, ResourceClaim, ResourceClaimSpec, ResourceClaimStatus
 from planner.kube.meta import Condition, KubeObject, ObjectMeta, OwnerReference
 from planner.kube.pods import ExtendedResourceClaimStatus, Pod, PodResourceClaim, PodStatus
@@ -49,6 +50,13 @@ def dump(world: World) -> Snapshot:
     gone = {name for name, item in owners.changed.items() if item is None} | set(owners.finished)
     put: list[KubeObject] = [
         _created(item, world.now) for name, item in owners.changed.items() if item is not None and name not in gone
+    ]
+    unqueued = {name for name, waiting in world.jobs.without_workload.items() if waiting.managed}
+    put = [
+        replace(item, spec=replace(item.spec, suspend=True))
+        if isinstance(item, Job) and ("Job", item.key) in unqueued
+        else item
+        for item in put
     ]
     touched = {event.info.key for event in world.kueue.events}
     put += (_workload(world, info) for key, info in world.kueue.workloads.items() if key in touched or not info.holding)

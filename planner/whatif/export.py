@@ -52,6 +52,11 @@ def export(actions: Iterable[Action], notes: Iterable[str] = (), before: Snapsho
     for action in actions:
         if isinstance(action, Apply) and action.manifest is not None:
             item = action.object
+            if item.kind == "Workload" and item.owner:
+                # Kueue would replace a Workload that no longer matches its job.
+                job = f"{item.owner.kind} {object_key(item.namespace, item.owner.name)}"
+                words.append(f"Make this change in the pod template or labels of {job}, and submit it again.")
+                continue
             # A bare Configuration is handed back as a ConfigMap.
             key = item.key if action.manifest["kind"] == item.kind else _key_of(action.manifest)
             final[action.manifest["kind"], key] = action.manifest

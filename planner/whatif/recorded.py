@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from planner.admission.info import WorkloadInfo
+from planner.admission.jobs.pods import as_created
 from planner.admission.tas.node_health import is_tas_pod
 from planner.kube.convert import fingerprint
 from planner.kube.dra import ResourceClaim
@@ -22,6 +23,7 @@ from planner.whatif.pods import ClaimRecord, PodRecord, Pods
 WORKLOAD_ANNOTATION = "kueue.x-k8s.io/workload"
 POD_SET_LABEL = "kueue.x-k8s.io/podset"
 _NAMING_LABELS = ("kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/pod-group-name")
+_NO_CLASSES = Snapshot()
 TIMELESS = 946_684_800.0
 """The clock of a design, which has no timestamps: the start of 2000."""
 
@@ -38,12 +40,6 @@ def latest_time(snapshot: Snapshot) -> float:
 
     latest = max(filter(None, times()), default=None)
     return latest.timestamp() if latest else TIMELESS
-
-
-def is_design(snapshot: Snapshot) -> bool:
-    """Whether it describes a cluster that does not exist yet: no API server has seen its nodes, queues or work."""
-    kinds = ("Node", "ClusterQueue", "Workload", "Pod")
-    return not any(item.metadata.uid for kind in kinds for item in snapshot.of_kind(kind).values())
 
 
 def read_pods(snapshot: Snapshot, pods: Pods, owners: Owners) -> list[Pod]:
@@ -69,7 +65,8 @@ def read_pods(snapshot: Snapshot, pods: Pods, owners: Owners) -> list[Pod]:
             continue
         shape = fingerprint((spec.containers, spec.init_containers, spec.resources, spec.overhead))
         if shape not in shapes:
-            shapes[shape] = pod_requests(spec)
+            # A hand-written pod may have limits alone.
+            shapes[shape] = pod_requests(as_created(spec, _NO_CLASSES))
         record = PodRecord(key, shapes[shape], spec.node_name, info, owner=pod.owner, recorded=pod)
         record.in_topology = bool(pod.metadata.annotations) and is_tas_pod(pod.metadata.annotations)
         if info is not None:

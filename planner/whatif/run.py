@@ -19,6 +19,7 @@ from planner.whatif.changes import ABSENT, CHANGE_KINDS, Change, Loss, Standing,
 from planner.whatif.owners import Name
 from planner.whatif.pods import PodRecord
 from planner.whatif.scenario import ScenarioPlan, locating
+from planner.whatif.steps.base import counted
 from planner.whatif.trust import engine_caveats, workload_caveats
 from planner.whatif.verdicts import Verdicts
 from planner.whatif.world import World
@@ -76,6 +77,7 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
             played = play(world, plan, after_step)
             after, ended = _standings_after(world, start)
             prospects = _prospects(world, start.snapshot, after)
+            removed = [pod for pod in world.pods.touched[start.pods :] if world.pods.by_key.get(pod.key) is not pod]
             losses = list(_losses(world, played))
             caveats = [*played.caveats, *world.caveats[start.caveats :], *engine_caveats(world, start.ties)]
             caveats += workload_caveats(world, (info for info, _ in after.values() if info))
@@ -92,6 +94,7 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
             gpus[name] = before.gpus if before.holding else standing.gpus
             if change := compare(name, before, standing, last_loss.get(name), ended.get(name, "")):
                 changes.append(change)
+        changes += (change for change in _gone_outside(world, removed) if change.workload not in after)
     changes.sort(key=lambda change: (CHANGE_KINDS.index(change.kind), change.workload))
     lost = tuple((loss, gpus.get(loss.workload)) for loss in losses)
     return Result(played, tuple(changes), lost, tuple(dict.fromkeys(caveats)), settled)
@@ -142,7 +145,7 @@ def _standings_after(
     touched = {event.info: None for event in kueue.events[start.events :]} | {
         pod.workload: None for pod in pods if pod.workload
     }
-    ended = {
+    ended: dict[str, str] = {
         world.owners.id_of(e.info): e.kind for e in kueue.events[start.events :] if e.kind in ("finished", "deleted")
     }
     after: dict[str, tuple[WorkloadInfo | None, Standing]] = dict.fromkeys(ended, (None, ABSENT))
@@ -158,7 +161,7 @@ def _standings_after(
 
 
 def _outside(world: World, touched: list[PodRecord]) -> dict[Name, list[PodRecord]]:
-    """The new pods outside Kueue, by owner. A DaemonSet's belong to its nodes."""
+    """Those of the pods that exist and are outside Kueue, by owner. A DaemonSet's belong to its nodes."""
     found: dict[Name, list[PodRecord]] = {}
     for pod in dict.fromkeys(touched):
         if (
@@ -176,10 +179,21 @@ def _outside_standing(verdicts: Verdicts, name: Name, pods: list[PodRecord]) -> 
     placement, hardware = verdicts.placement_of(pods), fleet(world.snapshot)
     gpus = sum((hardware.gpus_held(pod.node, pod.requests, pod.results) for pod in pods if pod.node), Fraction(0))
     submitted = world.jobs.without_workload.get(name)
-    why = f"Kueue does not manage it: {submitted.reason}" if submitted else f"{len(pods)} new pods outside Kueue"
+    why = (
+        f"Kueue does not manage it: {submitted.reason}"
+        if submitted
+        else f"{counted(len(pods), 'new pod')} outside Kueue"
+    )
     return Standing(
         "outside_kueue", placement=placement, gpus=gpus, reason="; ".join(filter(None, (why, placement.reason)))
     )
+
+
+def _gone_outside(world: World, removed: list[PodRecord]) -> Iterator[Change]:
+    """Called with the world put back, where the removed pods exist again."""
+    for name, pods in _outside(world, removed).items():
+        before = _outside_standing(Verdicts(world), name, pods)
+        yield Change(name[1], "deleted", before, ABSENT, f"{counted(len(pods), 'pod')} outside Kueue, not replaced")
 
 
 def _losses(world: World, played: Played) -> Iterator[Loss]:

@@ -54,7 +54,7 @@ class Verdicts:
 
     def __init__(self, world: World) -> None:
         self.world = world
-        self.explainer = Explainer(world.kueue)
+        self.explainer = Explainer(world.kueue, world.owners.id_of)
         self._unplaced: dict[tuple[PodNeeds, DomainLabels], tuple[Unplaced | None, str]] = {}
 
     def refusal(self, info: WorkloadInfo) -> Refusal:

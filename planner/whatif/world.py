@@ -21,6 +21,7 @@ from planner.kube.selectors import HOSTNAME
 from planner.kube.workloads import Workload
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
+from planner.snapshot.design import is_design
 from planner.snapshot.devices import device_index
 from planner.snapshot.journal import Journal
 from planner.snapshot.settings import kueue_settings
@@ -32,7 +33,7 @@ from planner.whatif.jobs import Jobs, WithoutWorkload
 from planner.whatif.objects import applied, user_of
 from planner.whatif.owners import KEPT_BESIDE, Name, Owners
 from planner.whatif.pods import PodRecord, Pods
-from planner.whatif.recorded import is_design, latest_time, read_pods
+from planner.whatif.recorded import latest_time, read_pods
 from planner.whatif.runner import Runner
 
 
@@ -153,7 +154,7 @@ class World:
                 self._suspect_hosts[node.name] = hosts.get(node.name)
         for kind in filter(is_job_kind, snapshot.kinds):
             for key, job in snapshot.of_kind(kind).items() if kind != "Pod" else ():
-                if job.metadata.uid and not (isinstance(job, Job) and job.spec.suspend and snapshot.lists("Workload")):
+                if job.metadata.uid and not (_awaits_workload(job) and snapshot.lists("Workload")):
                     continue
                 if self.owners.workloads_of(kind, key) or job_finished(job):
                     continue
@@ -300,3 +301,7 @@ class World:
             for queue in self.kueue.cache.forest.queues.values()
             for info in queue.holders()
         )
+
+
+def _awaits_workload(job: KubeObject) -> bool:
+    return isinstance(job, Job) and job.spec.suspend

@@ -1,0 +1,18 @@
+"""Telling hand-written manifests from a dump."""
+
+from __future__ import annotations
+
+from planner.kube.core import Node
+from planner.kube.workloads import Workload
+from planner.snapshot.snapshot import Snapshot
+
+
+def is_design(snapshot: Snapshot) -> bool:
+    """Whether it describes a cluster that does not exist yet, in which nothing can be running unseen."""
+    seen = (item.metadata for kind in ("Node", "Pod", "Workload", "Job") for item in snapshot.of_kind(kind).values())
+    return (
+        bool(snapshot.all(Node))
+        and not any(metadata.uid or metadata.resource_version for metadata in seen)
+        and not any(node.metadata.creation_timestamp for node in snapshot.all(Node).values())
+        and not any(workload.status.admission for workload in snapshot.all(Workload).values())
+    )
