@@ -14,7 +14,6 @@ from planner.analysis.waste_ledger import BUCKETS
 from planner.kube.core import Node
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.snapshot import Snapshot
-from planner.topology.resources import is_gpu_resource
 from planner.whatif.world import World
 
 if TYPE_CHECKING:
@@ -164,7 +163,7 @@ def changes(before: Side, after: Side, caveats: Iterable[Caveat]) -> pd.DataFram
             return False
         return True
 
-    if comparable("The GPU ledger", "Node", "Pod", "ClusterQueue"):
+    if comparable("The GPU ledger", "Node", "Pod", "ClusterQueue", "Workload"):
         measured = all(side.waste["bucket"].isin(["busy", "idle"]).any() for side in sides)
         rows += amount_changes(*(_gpu_amounts(side.waste, measured) for side in sides))
     if comparable("The quota ledger", "ClusterQueue", "Workload"):
@@ -194,7 +193,7 @@ def _quota_amounts(quota: pd.DataFrame) -> Objects:
             name: row[name] for name in _QUOTA_AMOUNTS
         }
         for row in as_rows(quota).records()
-        if is_gpu_resource(row["resource"]) or "/" in row["resource"]
+        if row["gpus_per_unit"] != 0
     }
 
 

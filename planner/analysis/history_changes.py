@@ -66,12 +66,12 @@ def object_changes(before: World, after: World) -> tuple[list[Change], list[Cave
 
 
 def amount_changes(before: Objects, after: Objects) -> Iterator[Change]:
-    """Between two ledgers. A row that a ledger leaves out is zero; a None is unknown."""
+    """Between two ledgers. A row that a ledger leaves out is zero; what is None in either is not compared."""
     for name in sorted(before.keys() | after.keys()):
         old, new = before.get(name, {}), after.get(name, {})
         for field in {**old, **new}:
             delta = _delta(was := old.get(field, 0), now := new.get(field, 0))
-            if delta or (delta is None and was != now):
+            if delta:
                 yield Change("ledger", name, "changed", field, readable(was), readable(now), delta)
 
 

@@ -23,7 +23,7 @@ _WHO = {
         "workload", "string", "The Workload. A pod that has none, or none that is known, is its own row."
     ),
     "owner": Column("owner", "string", "The job behind it, as kind/name."),
-    "queue": Column("queue", "string", "The ClusterQueue, or `(outside Kueue)`."),
+    "queue": Column("cluster_queue", "string", "The ClusterQueue, or `(outside Kueue)`."),
     "namespace": Column("namespace", "string", "The namespace."),
     "node": Column("node", "string", "The node."),
     "model": Column("model", "string", "The GPU model."),
@@ -93,11 +93,12 @@ def usage(measured: Measured, by: str = "workload") -> pd.DataFrame:
     for use in measured.pods:
         groups.setdefault(_name(use, by) or (use.pod if by == "workload" else None), []).append(use)
     price = _pricer(measured)
-    rows = [
-        {**{name: _names(uses, name) for name in GROUPINGS[by]}, by: key, **_measures(measured, uses, price)}
+    rows: list[dict[str, Any]] = [
+        {_WHO[name].name: key if name == by else _names(uses, name) for name in GROUPINGS[by]}
+        | _measures(measured, uses, price)
         for key, uses in groups.items()
     ]
-    rows.sort(key=lambda row: (-(row["idle_gpu_hours"] or 0), -(row["idle_gpus"] or 0), row[by] or ""))
+    rows.sort(key=lambda row: (-(row["idle_gpu_hours"] or 0), -(row["idle_gpus"] or 0), row[_WHO[by].name] or ""))
     columns = [*(_WHO[name] for name in GROUPINGS[by]), *(_MEASURES if measured.prices else _MEASURES[:-1])]
     return Table(USAGE.name, USAGE.title, columns).frame(
         rows,
@@ -116,23 +117,23 @@ def summary(measured: Measured) -> str:
     total, when = totals(measured), describe_window(measured.window)
     if total["idle_share"] is None:
         return f"No held GPU has samples of its activity {when}."
-    covered = f"The samples cover {_percent(total['coverage'])} of what was held."
     if (hours := total["idle_gpu_hours"]) is None:
-        idle = sum(gpus * reading.idle_share for use in measured.pods for gpus, reading in use.readings)
-        return (
-            f"{readable(idle)} held GPUs were idle {when}, {_percent(total['idle_share'])} of those measured. {covered}"
-        )
+        gpus = sum(gpus * reading.idle_share for use in measured.pods for gpus, reading in use.readings)
+        idle = _counted(round(gpus, 2), "GPU")
+    else:
+        idle = _counted(round(hours, 0 if hours > 100 else 2), "GPU-hour")
     cost = ""
     if measured.prices and total["idle_cost"] is not None:
         cost = f" At your prices that is {total['idle_cost']:,.2f} {measured.prices.currency}".rstrip() + "."
     return (
-        f"{readable(round(hours, 1))} GPU-hours were held but idle {when}, "
-        f"{_percent(total['idle_share'])} of those measured.{cost} {covered}"
+        f"{idle} held but idle, {_percent(total['idle_share'])} of those measured.{cost} "
+        f"The samples cover {_percent(total['coverage'])} of what was held {when}."
     )
 
 
 def devices(measured: Measured) -> pd.DataFrame:
-    holders, rows = Holders(measured.snapshot, {}), []
+    holders = Holders(measured.snapshot, {})
+    rows: list[tuple[Any, ...]] = []
     for key, series in by_device(measured.series).items():
         if not key:
             continue
@@ -226,6 +227,10 @@ def _unpriced(measured: Measured) -> list[Caveat]:
     models = {use.model or "an unknown model" for use in measured.pods if use.idle_hours and price(use) is None}
     message = "The price table has no row for it, so a cost that includes it is unknown."
     return [Caveat("missing", model, message) for model in sorted(models) if measured.prices]
+
+
+def _counted(number: float, unit: str) -> str:
+    return f"1 {unit} was" if number == 1 else f"{readable(number)} {unit}s were"
 
 
 def _percent(share: float | None) -> str:

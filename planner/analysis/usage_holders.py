@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -20,6 +21,8 @@ from planner.topology.holdings import Held
 from planner.topology.resources import is_gpu_resource
 
 Value = TypeVar("Value")
+_POD_SUFFIX = re.compile(r"(-(\d+|[b-df-hj-np-tv-xz2-9]{5,10}|workers?|master|launcher|head|node))*")
+"""What controllers add to a job's name: indexes, roles and random letters, which are never vowels."""
 
 
 class Holders:
@@ -63,7 +66,7 @@ class Holders:
 
     def sole_holder(self, device: Device) -> str:
         """For a series that names no pod: the pod that DRA gave the GPU to, or that holds all of the node's."""
-        if not device.mig and (pod := self._by_uuid.get(device.uuid)):
+        if not device.mig and (pod := self._by_uuid.get(device.uuid.lower())):
             return pod
         held = self._on_node.get(node := self.node(device), ())
         whole = held and sum(each.gpus for each in held) == self.fleet.nodes[node].installed
@@ -87,12 +90,12 @@ class Holders:
         if held := self.by_pod.get(key):
             return held[0].holding.workload or "", held[0].holding.queue
         namespace, prefix = key.partition("/")[0], key
-        while prefix:
+        while prefix and _POD_SUFFIX.fullmatch(key, len(prefix)):
             if workload := self._by_job.get(prefix):
                 local = self.snapshot.all(LocalQueue).get(object_key(namespace, workload.spec.queue_name))
-                admission = workload.status.admission
+                queue = workload.status.admission or (local.spec if local else None)
                 name = prefix if len(workload.metadata.owner_references) == 1 else workload.key
-                return name, admission.cluster_queue if admission else local and local.spec.cluster_queue
+                return name, queue.cluster_queue if queue else None
             prefix = prefix.rpartition("-")[0]
         return None, self._only_queue.get(namespace)
 
@@ -113,7 +116,7 @@ class Holders:
     def _by_uuid(self) -> dict[str, str]:
         devices = device_index(self.snapshot)
         return _unambiguous(
-            (str(uuid), pod)
+            (str(uuid).lower(), pod)
             for pod, held in self.by_pod.items()
             for result in held[0].holding.results
             if not result.admin_access and (device := devices.device(result.id)) and (uuid := device.attribute("uuid"))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fractions import Fraction
+from functools import cached_property
 
 from planner.analysis.history_clock import snapshot_time
 from planner.analysis.usage_holders import Holders
@@ -27,6 +28,7 @@ from planner.snapshot.caveats import Caveat, CaveatKind
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.metrics_series import ENGINE_ACTIVE, Device, Metrics, Series
 from planner.sources.prices import Prices
+from planner.topology.gpus import exact_sum
 from planner.topology.holdings import Held
 from planner.topology.resources import profile_share
 
@@ -77,9 +79,9 @@ class PodUse:
     def namespace(self) -> str:
         return self.pod.rpartition("/")[0]
 
-    @property
+    @cached_property
     def gpus(self) -> float:
-        return float(sum(each.gpus for each in self.held))
+        return float(exact_sum(each.gpus for each in self.held))
 
     @property
     def measured_gpus(self) -> float:
@@ -171,6 +173,12 @@ class _Joiner:
         self._unnamed: dict[str, list[Series]] = {}
         for each in self._named.pop("", ()):
             self._unnamed.setdefault(holders.sole_holder(each.device), []).append(each)
+        self._like = {
+            device.model: shape
+            for device in dict.fromkeys(each.device for each in series)
+            if device.model and (shape := holders.fleet.nodes.get(holders.node(device)))
+        }
+        """By the exporter's name for a model, a node that has it: this names the GPUs of nodes that are gone."""
         self._spans: dict[tuple[str, ...], tuple[list[float], list[float]]] = {}
         for own in self._named.values():
             for key, on_device in by_device(own).items():
@@ -203,7 +211,7 @@ class _Joiner:
         holding, shape = held[0].holding, self._holders.fleet.nodes[node]
         owner = self._holders.owner(key, holding.workload)
         use = PodUse(key, holding.workload or "", holding.queue, owner, node, shape.model, held, product=shape.product)
-        total, whole = use.gpus, float(sum(each.part.share if each.part else each.gpus for each in held))
+        total, whole = use.gpus, float(exact_sum(each.part.share if each.part else each.gpus for each in held))
         devices = by_device(series)
         if len(devices) > 1:
             devices.pop((), None)  # An average over the pod says nothing that its devices do not.
@@ -240,7 +248,7 @@ class _Joiner:
             return None
         workload, queue = self._holders.former_owners(key)
         node = self._holders.node(series[0].device)
-        shape = self._holders.fleet.nodes.get(node)
+        shape = self._holders.fleet.nodes.get(node) or self._like.get(series[0].device.model)
         model, product = (shape.model, shape.product) if shape else (series[0].device.model, "")
         use = PodUse(key, workload, queue, self._holders.owner(key, workload), node, model, (), product=product)
         for own in devices.values():

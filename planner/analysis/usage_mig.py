@@ -28,7 +28,7 @@ MIG_CANDIDATES = Table(
     [
         Column("workload", "string", "The Workload, or the pod where there is none."),
         Column("owner", "string", "The job behind it, as kind/name."),
-        Column("queue", "string", "The ClusterQueue, or `(outside Kueue)`."),
+        Column("cluster_queue", "string", "The ClusterQueue, or `(outside Kueue)`."),
         Column("model", "string", "The GPU model."),
         Column("gpus", "int", "The whole GPUs that it holds, one for each pod.", unit="GPUs"),
         Column("peak_memory_mib", "float", "The most memory that any of them used.", unit="MiB"),

@@ -52,7 +52,7 @@ class History:
     def __call__(self) -> pd.DataFrame:
         """Each snapshot's time, its GPUs by bucket, and its admitted and pending workloads."""
         rows = [
-            history.overview_row(stamp, cluster.world, cluster.waste.totals())
+            history.overview_row(stamp, cluster._world, cluster.waste.totals())
             for stamp, cluster in zip(self._stamps, self, strict=True)
         ]
         caveats = history.attributed(self._stamps, [cluster.waste() for cluster in self])
@@ -71,7 +71,7 @@ class History:
         if len(self) < 2:
             raise InputError("one snapshot has no changes", mend="Load an earlier one beside it.")
         sides = [
-            history.Side(self._stamps[at], self[at].world, self[at].waste(), self[at].quota())
+            history.Side(self._stamps[at], self[at]._world, self[at].waste(), self[at].quota())
             for at in map(self._position, (before, after))
         ]
         return history.changes(sides[0], sides[1], self._caveats)

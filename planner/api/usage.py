@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from planner.errors import InputError
+from planner.snapshot.caveats import Caveat
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,8 +47,8 @@ def measure(
     metric
         The metric of series that have no name.
     """
-    from planner.analysis.hardware_world import gpu_use
     from planner.analysis.usage_join import join
+    from planner.api.hardware import use_of
     from planner.sources.metrics import read_metrics
     from planner.sources.prices import read_prices
     from planner.sources.prometheus import Prometheus, duration_seconds, query_metrics
@@ -65,10 +67,8 @@ def measure(
             raise InputError(f"{source!r:.60} is not a source of metrics", mend=mend)
     if not read:
         raise InputError("no source of metrics is given", mend=mend)
-    use = gpu_use(cluster.world)
-    return join(
-        use.snapshot, use.held, read, idle_below=idle_below, last_seconds=seconds if window else None, prices=table
-    )
+    held, last_seconds = use_of(cluster).held, seconds if window else None
+    return join(cluster.snapshot, held, read, idle_below=idle_below, last_seconds=last_seconds, prices=table)
 
 
 class Usage:
@@ -77,12 +77,18 @@ class Usage:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
+    def __repr__(self) -> str:
+        return "<Usage: call it for who holds idle GPUs; see also mig_candidates(), devices() and timeline()>"
+
     def _measured(self) -> Measured:
         measured: Measured | None = self._cluster.measured
         if measured is None:
             mend = 'Add DCGM exporter data first: cluster.with_metrics("metrics.json").usage().'
             raise InputError("a snapshot does not say what GPUs do", mend=mend)
-        return measured
+        caveats = [*measured.caveats, *self._cluster._caveats]
+        if measured.snapshot is not self._cluster.snapshot:
+            caveats.insert(0, Caveat("warning", "metrics", "This is the use that was measured before the scenario."))
+        return replace(measured, caveats=tuple(caveats))
 
     def __call__(self, by: str = "workload") -> pd.DataFrame:
         """Idle GPU-hours and their coverage, the most first, by `workload`, `pod`, `queue`, `namespace` or `model`."""

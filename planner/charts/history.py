@@ -37,19 +37,18 @@ def gpu_history(table: pd.DataFrame) -> go.Figure:
 
 
 def quota_history(table: pd.DataFrame, resource: str = "") -> go.Figure:
-    """`history.quota()`: one resource, summed over queues and flavors. By default the commonest kind of device."""
-    if not resource and not table.empty:
-        counts = table["resource"].value_counts(sort=False).sort_values(ascending=False, kind="stable")
-        resource = next((name for name in map(str, counts.index) if "/" in name), str(counts.index[0]))
-    title = f"Quota of {resource} over time" if resource else "Quota over time"
-    rows = table[table["resource"] == resource]
+    """`history.quota()` summed over queues and flavors: one resource, or by default all GPU quota in physical GPUs."""
+    title = f"Quota of {resource} over time" if resource else "GPU quota over time"
+    rows = table[table["resource"] == resource] if resource else table[table["gpus_per_unit"].fillna(0) > 0]
     if rows.empty:
         return theme.empty(title, "No queue has such quota.")
-    (moments, axis), (divisor, unit) = _moments(table), theme.unit_of(resource)
+    moments, axis = _moments(table)
+    divisor, unit = theme.unit_of(resource) if resource else (1, "GPUs")
+    worth = 1 / divisor if resource else rows["gpus_per_unit"]
     figure = theme.figure(title, y=unit, hovermode="x unified", showlegend=True, xaxis=axis, yaxis_rangemode="tozero")
     for column in _QUOTA_LINES:
         unknown = rows[column].isna().groupby(rows["snapshot"]).any()
-        sums = rows[column].groupby(rows["snapshot"]).sum().mask(unknown).reindex(list(moments)) / divisor
+        sums = (rows[column] * worth).groupby(rows["snapshot"]).sum().mask(unknown).reindex(list(moments))
         if sums.fillna(0).any():
             figure.add_scatter(
                 x=list(moments.values()),

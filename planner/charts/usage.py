@@ -11,28 +11,29 @@ __all__ = ["idle_gpus", "mig_candidates", "usage_over_time"]
 
 
 def idle_gpus(table: pd.DataFrame, n: int = 15) -> go.Figure:
-    """The held GPU-hours of the first `n` rows of `cluster.usage()`: idle, busy and unmeasured."""
+    """The first `n` rows of `cluster.usage()`: their idle GPU-hours, or from a single moment their idle GPUs."""
     title = "Who holds idle GPUs"
-    if table.empty:
-        return theme.empty(title, "No pod holds a GPU.")
-    rows, unit = table.head(n), "GPU-hours"
-    held, idle, busy = rows["held_gpu_hours"], rows["idle_gpu_hours"], rows["busy_gpu_hours"]
-    if table["held_gpu_hours"].isna().all():
-        held, idle, unit = rows["gpus"], rows["idle_gpus"], "GPUs"
-        busy = held - idle
-    parts = {"idle": idle, "busy": busy, "unmeasured": (held - idle.fillna(0) - busy.fillna(0)).clip(lower=0)}
-    names = theme.labels(rows.iloc[:, 0].fillna("unknown"))
-    title += f": the top {n} of {len(table):,}" if len(table) > n else ""
-    figure = theme.figure(title, x=f"{unit} held", height=theme.height_for(len(rows)), barmode="stack", showlegend=True)
-    for bucket, values in parts.items():
-        figure.add_bar(
-            y=names,
-            x=theme.numbers(values),
-            name=theme.BUCKET_LABELS[bucket],
-            orientation="h",
-            marker_color=theme.BUCKET_COLORS[bucket],
-            hovertemplate=f"%{{y}}<br>%{{x:,.1~f}} {unit}",
-        )
+    column, unit = ("idle_gpus", "GPUs") if table["held_gpu_hours"].isna().all() else ("idle_gpu_hours", "GPU-hours")
+    idle = table[table[column].fillna(0) > 0]
+    if idle.empty:
+        return theme.empty(title, "No held GPU was measured to be idle.")
+    rows = idle.head(n)
+    title += f": the top {n} of {len(idle):,}" if len(idle) > n else ""
+    notes = [
+        f"{share:.0%} idle" + (f", {coverage:.0%} measured" if coverage < 0.95 else "")
+        for share, coverage in zip(rows["idle_share"], rows["coverage"], strict=True)
+    ]
+    figure = theme.figure(title, x=f"Idle {unit}", height=theme.height_for(len(rows)) - 50)
+    figure.add_bar(
+        y=theme.labels(rows.iloc[:, 0].fillna("unknown")),
+        x=theme.numbers(rows[column]),
+        orientation="h",
+        marker_color=theme.BUCKET_COLORS["idle"],
+        text=notes,
+        textposition="outside",
+        hovertemplate=f"%{{y}}<br>%{{x:,.1~f}} {unit}<extra></extra>",
+    )
+    figure.update_xaxes(range=[0, float(rows[column].max()) * (1.05 + 0.013 * max(map(len, notes)))])
     return figure.update_yaxes(type="category", autorange="reversed")
 
 

@@ -43,16 +43,18 @@ def run(args: argparse.Namespace) -> int:
     history = load_history(*args.snapshots, kueue_version=args.kueue_version)
     table = args.table or ("changes" if args.between else None if args.format == "text" else "overview")
     if table in ("overview", "waste", "quota"):
-        tables = {"overview": history, "waste": lambda: history.waste(args.by or "model"), "quota": history.quota}
-        output.emit(args, tables[table]())
+        by = args.by or "model"
+        output.emit(args, history.waste(by) if table == "waste" else history.quota() if table == "quota" else history())
         return common.ANSWERED
     changes = history.changes(*args.between or ())
     views = [output.view(changes, empty="No change was found.")]
     if table is None:
         overview = history()
-        views = [output.view(overview, columns=[name for name in overview if not overview[name].isin([0]).all()])]
+        views = [
+            output.view(overview, columns=[name for name in overview.columns if not overview[name].isin([0]).all()])
+        ]
         for area in _AREAS:
             if len(rows := changes[changes["area"] == area]):
-                views.append(output.view(rows, columns=list(rows)[1:], limit=25, title=f"Changes: {area}"))
+                views.append(output.view(rows, columns=list(rows.columns)[1:], limit=25, title=f"Changes: {area}"))
     output.emit(args, *views, summary=changes.attrs["summary"], caveats=changes.attrs["caveats"])
     return common.ANSWERED

@@ -74,14 +74,14 @@ def run(args: argparse.Namespace) -> int:
     usage = with_metrics(common.load_cluster(args), args).usage
     if args.devices:
         table = usage.devices()
-        views = [output.view(table, columns=[name for name in table if name not in ("uuid", "metric")])]
+        views = [output.view(table, columns=[name for name in table.columns if name not in ("uuid", "metric")])]
     elif args.timeline:
         views = [output.view(usage.timeline(), empty="The samples are of one moment.")]
     elif args.mig:
         views = [output.view(usage.mig_candidates(args.headroom))]
     else:
         table = usage(args.by)
-        views = [output.view(table, columns=[name for name in table if name not in _NOT_IN_TEXT], limit=40)]
+        views = [output.view(table, columns=[name for name in table.columns if name not in _NOT_IN_TEXT], limit=40)]
         if args.format == "text" and len(candidates := usage.mig_candidates(args.headroom)):
             columns = ("workload", "model", "gpus", "peak_memory_mib", "p95_activity", "profile", "gpus_freed")
             views.append(output.view(candidates, columns=columns, limit=10))

@@ -6,6 +6,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress, islice
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from planner.errors import InputError
 from planner.snapshot.caveats import Caveat
 from planner.sources.csv_values import BadValue, decimal_mark, read_numbers, read_times
-from planner.sources.files import read_text
+from planner.sources.files import read_text, to_text
 
 Columns = Mapping[str, Sequence[str]]
 """The name of each column that a reader knows, and its other spellings."""
@@ -48,6 +49,8 @@ class CsvTable:
         self.caveats: list[Caveat] = []
         if b"\0" in data:
             raise InputError("it is not text", file=file, mend="Save it as CSV in UTF-8.")
+        if not data.isascii():
+            data = unicodedata.normalize("NFC", to_text(data, file)).encode()
         self._data = data if b"\n" in data else data.replace(b"\r", b"\n")
         known = {plain_name(spelling): name for name, others in columns.items() for spelling in (*others, name)}
         self._find_header(known)

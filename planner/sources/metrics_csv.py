@@ -21,11 +21,7 @@ from planner.sources.metrics_series import (
     metric_named,
 )
 
-# Headings match in any case, so the spellings of a label that differ only in case are one column.
-_LABELS = [
-    *{name.casefold(): name for names in (*LABELS.values(), *POD_LABELS) for name in names}.values(),
-    "cluster",
-]
+_LABELS = [*(name for names in (*LABELS.values(), *POD_LABELS) for name in names), "cluster"]
 _COLUMNS = {
     "time": ("timestamp", "date", "datetime", "ts", "time (UTC)"),
     "metric": ("name", "metric_name"),
@@ -133,4 +129,4 @@ def _label(name: str, text: str) -> str:
     """Tools write an absent label, and a whole number in a column that has gaps, in their own ways."""
     if text in ("NaN", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", "-"):
         return ""
-    return text.removesuffix(".0") if name in ("gpu", "GPU_I_ID", "vgpu") else text
+    return text.removesuffix(".0") if name in ("gpu", "gpu_i_id", "vgpu") else text

@@ -22,18 +22,19 @@ FULL_SCALE = {ENGINE_ACTIVE: 1, GPU_UTIL: 100, SM_ACTIVE: 1}
 METRICS = (*FULL_SCALE, MEMORY_USED)
 
 LABELS = {
-    "node": ("exported_hostname", "exported_Hostname", "hostname", "Hostname", "node", "kubernetes_node", "instance"),
+    "node": ("exported_hostname", "hostname", "node", "kubernetes_node", "instance"),
     "gpu": ("gpu",),
-    "uuid": ("UUID", "uuid"),
-    "model": ("modelName",),
-    "instance": ("GPU_I_ID",),
-    "profile": ("GPU_I_PROFILE",),
+    "uuid": ("uuid",),
+    "model": ("modelname",),
+    "instance": ("gpu_i_id",),
+    "profile": ("gpu_i_profile",),
     "replica": ("vgpu",),
 }
-"""The labels that say which device a series is about, the most trusted first."""
+"""The labels that say which device a series is about, the most trusted first. Their case varies by release."""
 POD_LABELS = (("exported_namespace", "exported_pod"), ("pod_namespace", "pod_name"), ("namespace", "pod"))
 
 _EXPORTER = re.compile(r"dcgm-exporter|^nvidia-dcgm-")
+_NAME = re.compile(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?|")
 _BLANK = 0x7FFFFFF0
 """DCGM reports "no value" as a number from here up."""
 _EARLIEST, _LATEST = 1e9, 1e10
@@ -66,7 +67,7 @@ class Device(NamedTuple):
     def key(self) -> tuple[str, ...]:
         """Under MIG the UUID is the parent's, so the instance belongs to the key. Empty for an aggregate."""
         if self.uuid:
-            return self.uuid, self.instance
+            return self.uuid.lower(), self.instance
         return (self.node, self.gpu, self.instance) if self.gpu else ()
 
     @property
@@ -112,6 +113,7 @@ def interpret(raws: Sequence[Raw], source: str, caveats: Sequence[Caveat] = ()) 
     if not raws:
         mend = f"It needs {ENGINE_ACTIVE} or {GPU_UTIL}, and for MIG candidates {MEMORY_USED}."
         raise InputError("it holds none of the DCGM metrics that are used", file=source, mend=mend)
+    raws = [raw._replace(labels={name.lower(): text for name, text in raw.labels.items() if text}) for raw in raws]
     _check_one_cluster(raws, source)
     notes = [*caveats, *_check_scale(raws, source)]
     cleaned = [(raw, *_valid(raw, source)) for raw in raws]
@@ -128,6 +130,14 @@ def interpret(raws: Sequence[Raw], source: str, caveats: Sequence[Caveat] = ()) 
         for (raw, times, values), step in zip(cleaned, steps, strict=True)
         if len(values)
     ]
+    if not series:
+        raise InputError("none of its samples has a value", file=source, mend="Export a window that has data.")
+    names = {name for each in series for name in (each.namespace, each.pod)}
+    if odd := sorted(name for name in names if not _NAME.fullmatch(name)):
+        message = (
+            f"No pod or namespace can be named {', '.join(map(repr, odd[:3])):.200}, so those samples join no pod."
+        )
+        notes.append(Caveat("warning", source, message))
     return Metrics(series, notes)
 
 
@@ -148,7 +158,8 @@ def _pod(raw: Raw, exporters: set[str | None]) -> tuple[str, str]:
         if pod := raw.labels.get(label):
             if label == "pod" and (pod in exporters or _EXPORTER.search(pod)):
                 break
-            return raw.labels.get(namespace) or (raw.labels.get("namespace", "") if label == "pod_name" else ""), pod
+            fallback = raw.labels.get("namespace", "") if label == "pod_name" else ""
+            return raw.labels.get(namespace, fallback).lower(), pod.lower()
     return "", ""
 
 
