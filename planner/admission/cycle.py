@@ -13,6 +13,9 @@ from planner.admission.queues import QueueNode
 from planner.admission.quota import QuotaNode, Usage
 from planner.admission.tas.model import TopologyUse
 
+Arena = QuotaNode | str
+"""Where entries compete: a tree of quota, or the nodes of a topology flavor."""
+
 
 @dataclass
 class Decisions:
@@ -22,8 +25,6 @@ class Decisions:
     """No fit, or no victims."""
     skipped: list[Entry] = field(default_factory=list)
     """It lost to an earlier entry, and stays in the heap."""
-    reserving: list[Entry] = field(default_factory=list)
-    """The refused entries that kept quota or nodes from the later ones."""
     ties: list[tuple[WorkloadInfo, WorkloadInfo]] = field(default_factory=list)
     """A winner and a loser that Kueue's criteria do not tell apart."""
 
@@ -31,13 +32,33 @@ class Decisions:
 def decide(cache: Cache, entries: list[Entry]) -> Decisions:
     """Leaves the cache as it found it."""
     cycle = _Cycle(cache)
-    left = len(entries)
-    for entry in in_order(entries, cache.rules):
-        left -= 1
-        cycle.handle(entry, is_last=not left)
+    # Under fair sharing an entry that fits nowhere can still stand for its cohort, and so hold back the others.
+    idle = [
+        e
+        for e in entries
+        if e.assignment.mode is Mode.NO_FIT and not (cache.rules.fair_strategies and e.queue.root.height > 1)
+    ]
+    cycle.decisions.refused += idle
+    arenas = {entry: _arenas(entry) for entry in entries}
+    for entry in idle:
+        del arenas[entry]
+    left: dict[Arena, int] = {}
+    for own in arenas.values():
+        for arena in own:
+            left[arena] = left.get(arena, 0) + 1
+    for entry in in_order(list(arenas), cache.rules):
+        is_last = True
+        for arena in arenas[entry]:
+            left[arena] -= 1
+            is_last = is_last and not left[arena]
+        cycle.handle(entry, arenas[entry], is_last=is_last)
     for queue, usage, uses in cycle.assumed:
         cycle.count(queue, usage, uses, -1)
     return cycle.decisions
+
+
+def _arenas(entry: Entry) -> list[Arena]:
+    return [entry.queue.root, *(request.flavor for request in entry.assignment.topology_requests)]
 
 
 class _Cycle:
@@ -46,11 +67,11 @@ class _Cycle:
         self.decisions = Decisions()
         self.assumed: list[tuple[QueueNode, Usage, tuple[TopologyUse, ...]]] = []
         self.victims: dict[str, WorkloadInfo] = {}
-        self.changed: dict[QuotaNode | str, dict[Rank, WorkloadInfo]] = {}
-        """The trees and topology flavors in which earlier entries took something, with the winners by rank."""
+        self.changed: dict[Arena, dict[Rank, WorkloadInfo]] = {}
+        """The arenas in which earlier entries took something, with the winners by rank."""
 
-    def handle(self, entry: Entry, *, is_last: bool) -> None:
-        arenas: list[QuotaNode | str] = [entry.queue.root, *(use.flavor for use in entry.assignment.topology)]
+    def handle(self, entry: Entry, arenas: list[Arena], *, is_last: bool) -> None:
+        """`is_last` says that no later entry competes with it, so that nothing need be assumed for it."""
         fits = True
         # With nothing taken before it, the nomination stands.
         if entry.assignment.mode is not Mode.NO_FIT and any(arena in self.changed for arena in arenas):
@@ -60,10 +81,8 @@ class _Cycle:
             self.decisions.refused.append(entry)
         elif assignment.mode is Mode.PREEMPT and not assignment.victims:
             self.decisions.refused.append(entry)
-            if entry.queue.spec.preemption.reclaim_within_cohort != "Any":
-                self.decisions.reserving.append(entry)
-                if not is_last:
-                    self._assume(entry, _reservation(entry), arenas)
+            if entry.queue.spec.preemption.reclaim_within_cohort != "Any" and not is_last:
+                self._assume(entry, _reservation(entry), arenas)
         elif not fits or any(victim.key in self.victims for victim, _ in assignment.victims):
             self.decisions.skipped.append(entry)
             self._note_tie(entry, arenas)
@@ -73,7 +92,7 @@ class _Cycle:
             if not is_last:
                 self._assume(entry, assignment.usage, arenas)
 
-    def _recheck(self, entry: Entry, arenas: list[QuotaNode | str]) -> bool:
+    def _recheck(self, entry: Entry, arenas: list[Arena]) -> bool:
         was_fit = entry.assignment.mode is Mode.FIT
         quota_fits, topology_fits = self._fits(entry)
         if quota_fits and not topology_fits:
@@ -101,7 +120,7 @@ class _Cycle:
             self.cache.simulate(info, 1, with_topology=with_topology)
         return quota_fits, topology_fits
 
-    def _assume(self, entry: Entry, usage: Usage, arenas: list[QuotaNode | str]) -> None:
+    def _assume(self, entry: Entry, usage: Usage, arenas: list[Arena]) -> None:
         self.assumed.append((entry.queue, usage, entry.assignment.topology))
         self.count(entry.queue, usage, entry.assignment.topology, 1)
         for arena in arenas:
@@ -112,7 +131,7 @@ class _Cycle:
         for use in uses:
             self.cache.topology.simulate(use, times)
 
-    def _note_tie(self, entry: Entry, arenas: list[QuotaNode | str]) -> None:
+    def _note_tie(self, entry: Entry, arenas: list[Arena]) -> None:
         for arena in arenas:
             if winner := self.changed.get(arena, {}).get(entry.rank):
                 self.decisions.ties.append((winner, entry.info))

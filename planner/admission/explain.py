@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from planner.admission.assignment import Assignment, Mode
 from planner.admission.info import Cursor, WorkloadInfo
@@ -24,10 +25,15 @@ class Refusal:
 
     @property
     def message(self) -> str:
-        several = len({blocker.pod_set for blocker in self.blockers}) > 1
-        return "; ".join(
-            f"pod set {blocker.pod_set}: {blocker.message}" if several else blocker.message for blocker in self.blockers
-        )
+        return _message(self.blockers)
+
+
+@lru_cache(maxsize=4096)
+def _message(blockers: tuple[Blocker, ...]) -> str:
+    several = len({blocker.pod_set for blocker in blockers} - {""}) > 1
+    return "; ".join(
+        f"pod set {each.pod_set}: {each.message}" if several and each.pod_set else each.message for each in blockers
+    )
 
 
 _NEAREST_FIRST = ("behind_head", "waiting_for_quota", "topology", "exceeds_max_quota", "uncovered_resource")
@@ -51,8 +57,8 @@ class Explainer:
         if (hopeless := self._attempts(queue, info, as_if_empty=True)) is not None:
             return Refusal(hopeless, never=True)
         blockers = self._attempts(queue, info, as_if_empty=False)
-        head = self.kueue.scheduler.head(queue)
-        if head is not None and head is not info and not queue.state.pending.is_parked(info):
+        head = None if queue.state.pending.is_parked(info) else self.kueue.scheduler.head(queue)
+        if head is not None and head is not info:
             strategy = queue.spec.queueing_strategy
             detail = f"it waits behind {self.name_of(head)}, the head of the {strategy} ClusterQueue {queue.name}"
             return Refusal((Blocker("behind_head", detail, other=head.key), *(blockers or ())), never=False)
@@ -78,9 +84,11 @@ class Explainer:
 
     def _attempts(self, queue: QueueNode, info: WorkloadInfo, *, as_if_empty: bool) -> tuple[Blocker, ...] | None:
         """What blocks it in every flavor, following the cursor as Kueue would; None if some attempt succeeds."""
-        by_age = queue.spec.preemption.within_cluster_queue == "LowerOrNewerEqualPriority"
+        policy = queue.spec.preemption
         known = self._ever if as_if_empty else self._now
-        key = (queue, info.demand) if as_if_empty else (queue, info.demand, info.priority, by_age and info.queue_time)
+        key: tuple[object, ...] = (queue, info.demand)
+        if not as_if_empty and queue.preempts:
+            key += (info.priority, policy.within_cluster_queue == "LowerOrNewerEqualPriority" and info.queue_time)
         if key not in known:
             with self.kueue.journal.trial():
                 known[key] = self._try_all_flavors(Nomination(self.cache, queue, info, as_if_empty=as_if_empty))

@@ -72,7 +72,7 @@ class Nomination:
         complete = len(assignment.pod_sets) == len(self.info.demand.pod_sets)
         if assignment.mode is not Mode.NO_FIT and complete and self.cache.rules.topology:
             self._add_topology(assignment)
-        if assignment.mode is Mode.PREEMPT:
+        if assignment.mode is Mode.PREEMPT and self.queue.preempts:
             # Kueue leaves the `pods` charge out of the preemption's fit test.
             requests = {pair: each for pair, each in assignment.usage.items() if each and pair[1] != "pods"}
             contested = frozenset(assignment.contested)
@@ -82,12 +82,11 @@ class Nomination:
         return assignment
 
     def _oracle(self, pair: Pair, requested: int) -> list[Victim]:
+        if not self.queue.preempts:
+            return []
         return self._victims(Search(self.cache, self.queue, self.info, {pair: requested}, frozenset((pair,))))
 
     def _victims(self, search: Search) -> list[Victim]:
-        policy = self.queue.spec.preemption
-        if policy.within_cluster_queue == policy.reclaim_within_cohort == "Never":
-            return []
         return fair_victims(search) if self.cache.rules.fair_strategies else classic_victims(search)
 
     def _add_topology(self, assignment: Assignment) -> None:
@@ -104,7 +103,10 @@ class Nomination:
                 return
             assignment.mode = Mode.PREEMPT
             self._note_failure(assignment, placed)
-        placed = self.cache.topology.place(requests, empty=True)
+        topology, info = self.cache.topology, self.info
+        placed = (
+            topology.place(requests, empty=True) if info.checks else topology.place_when_empty(requests, info.demand)
+        )
         if isinstance(placed, PlacementFailure):
             assignment.mode = Mode.NO_FIT
             self._note_failure(assignment, placed)

@@ -27,7 +27,7 @@ class Entry:
 
 def in_order(entries: list[Entry], rules: Rules) -> Iterator[Entry]:
     """Lazy, since with fair sharing each pick depends on the usage that the earlier entries added."""
-    if len(entries) == 1:
+    if len(entries) <= 1:
         yield from entries
     elif rules.fair_strategies:
         trees: dict[QuotaNode, list[Entry]] = {}

@@ -61,6 +61,7 @@ class QueueNode(QuotaNode):
         self.object, self.spec, self.state = queue, spec, state
         self.usage = state.usage
         self.strict = spec.queueing_strategy == "StrictFIFO"
+        self.preempts = not spec.preemption.within_cluster_queue == spec.preemption.reclaim_within_cohort == "Never"
         self.prefixes = spec.exclude_resource_prefixes if rules.queue_exclusions else ()
         self.usage_based = (
             rules.admission_fair_sharing is not None

@@ -75,14 +75,23 @@ def warn(text: str) -> None:
 
 def print_json(value: Any) -> None:
     """An array gets a line per item and an object a line per key: readable, and far quicker than indenting."""
-    plain = jsonable(value)
-    if isinstance(plain, list) and plain:
-        text = "[\n  " + ",\n  ".join(map(json.dumps, plain)) + "\n]"
-    elif isinstance(plain, dict) and plain:
-        text = "{\n  " + ",\n  ".join(f"{json.dumps(key)}: {json.dumps(item)}" for key, item in plain.items()) + "\n}"
+    if isinstance(value, list) and value:
+        text = "[\n  " + ",\n  ".join(map(_json, value)) + "\n]"
+    elif isinstance(value, dict) and value:
+        text = "{\n  " + ",\n  ".join(f"{_json(str(key))}: {_json(item)}" for key, item in value.items()) + "\n}"
     else:
-        text = json.dumps(plain)
+        text = _json(value)
     _write(sys.stdout, text + "\n")
+
+
+_encode = json.JSONEncoder(allow_nan=False, check_circular=False, default=jsonable).encode
+
+
+def _json(value: Any) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError):  # a NaN, or a key that is no string
+        return _encode(jsonable(value))
 
 
 def print_caveats(caveats: Iterable[Caveat]) -> None:

@@ -145,6 +145,7 @@ def quantity_of(resource: str, amount: int) -> Quantity:
     return Quantity(amount * unit_nanos(resource), "BinarySI" if binary else "DecimalSI")
 
 
+@lru_cache(maxsize=8192)
 def format_amount(resource: str, amount: int) -> str:
     if resource != "cpu" and not is_bytes(resource):
         return str(amount)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Set
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from planner.admission.info import Holding, WorkloadInfo
 from planner.kube.quantity import format_amount
 from planner.whatif.steps.base import listed
-from planner.whatif.verdicts import Placement, Verdicts
+from planner.whatif.verdicts import NOT_ADMITTED, Placement, Verdicts
 
 ChangeKind = Literal[
     "preempted",
@@ -31,15 +31,14 @@ CHANGE_KINDS: tuple[ChangeKind, ...] = get_args(ChangeKind)
 """The harmful ones first."""
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     """One workload at one moment."""
 
     state: str
     """A workload's state; or `absent`, `no_workload` or `outside_kueue`."""
     cluster_queue: str = ""
     holding: Holding | None = None
-    placement: Placement = Placement()  # noqa: RUF009 (frozen)
+    placement: Placement = NOT_ADMITTED
     never: bool = False
     gpus: Fraction | None = None
     reason: str = ""
@@ -80,8 +79,7 @@ class Loss:
     run_seconds: float
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     workload: str
     kind: ChangeKind
     before: Standing

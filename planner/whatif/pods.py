@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from planner.admission.info import WorkloadInfo
@@ -91,10 +91,10 @@ class Pods:
         self._room_changed = False
         self._created = 0
 
-    def of(self, info: WorkloadInfo) -> Iterable[PodRecord]:
+    def of(self, info: WorkloadInfo) -> Collection[PodRecord]:
         return self.by_workload.get(info.key, {}).values()
 
-    def on(self, node: str) -> Iterable[PodRecord]:
+    def on(self, node: str) -> Collection[PodRecord]:
         return self.by_node.get(node, {}).values()
 
     def register(self, pod: PodRecord) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from planner.admission.events import Event
@@ -85,7 +85,7 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
         verdicts = Verdicts(world)
         for name, (waiting, standing) in prospects.items():
             if waiting.holding is None and verdicts.explainer.never(waiting) != standing.never:
-                after[name] = waiting, replace(standing, gpus=verdicts.gpus(waiting))
+                after[name] = waiting, standing._replace(gpus=verdicts.gpus(waiting))
         last_loss = {loss.workload: loss for loss in losses}
         changes, gpus = [], {}
         for name, (info, standing) in after.items():

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from planner.admission.explain import Explainer, Refusal
 from planner.admission.info import WorkloadInfo
@@ -24,16 +24,19 @@ PlacementStatus = Literal["", "placed", "starting", "cannot_run", "unknown", "no
 """Empty until the workload is admitted. `cannot_run`: at least one pod finds no node."""
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     status: PlacementStatus = ""
     pods: int = 0
     placed: int | None = None
     cause: str = ""
     """Of `cannot_run`: see `Unplaced`."""
     reason: str = ""
-    unplaceable: dict[str, int] = field(default_factory=dict)
+    unplaceable: Mapping[str, int] = {}
     """Per pod set, the pods that certainly find no node."""
+
+
+NOT_ADMITTED = Placement()
+NO_PODS = Placement("no_pods")
 
 
 def autoscaler(snapshot: Snapshot) -> str:
@@ -55,6 +58,7 @@ class Verdicts:
     def __init__(self, world: World) -> None:
         self.world = world
         self.explainer = Explainer(world.kueue, world.owners.id_of)
+        self._gpus: dict[object, Fraction | None] = {}
         self._unplaced: dict[tuple[PodNeeds, DomainLabels], tuple[Unplaced | None, str]] = {}
 
     def refusal(self, info: WorkloadInfo) -> Refusal:
@@ -77,13 +81,13 @@ class Verdicts:
     def placement(self, info: WorkloadInfo) -> Placement:
         world, holding = self.world, info.holding
         if holding is None or not info.admitted:
-            return Placement()
+            return NOT_ADMITTED
+        if not info.workload.metadata.owner_references and not world.pods.of(info):
+            return NO_PODS
         pods = sorted(world.pods.of(info), key=lambda pod: pod.key)
         queue = world.kueue.cache.forest.queues.get(holding.cluster_queue)
         if queue is not None and queue.multikueue:
             return Placement("unknown", reason="MultiKueue runs it on a worker cluster")
-        if not info.workload.metadata.owner_references and not pods:
-            return Placement("no_pods")
         if not pods:
             if not world.pods_known:
                 return Placement("unknown", reason="the snapshot lacks its Pods")
@@ -125,11 +129,20 @@ class Verdicts:
 
     def gpus(self, info: WorkloadInfo) -> Fraction | None:
         """In physical GPU equivalents: what its pods hold once all are placed, else what it asks for."""
-        hardware = fleet(self.world.snapshot)
-        pods = list(self.world.pods.of(info))
+        pods = self.world.pods.of(info)
         if pods and all(pod.node for pod in pods):
+            hardware = fleet(self.world.snapshot)
             return sum((hardware.gpus_held(pod.node, pod.requests, pod.results) for pod in pods), Fraction(0))
-        total = Fraction(0)
+        holding = info.holding
+        granted = (
+            tuple((each.count, *each.flavors.values()) for each in holding.pod_sets) if holding else info.local_queue
+        )
+        if (info.demand, granted) not in self._gpus:
+            self._gpus[info.demand, granted] = self._gpus_asked(info)
+        return self._gpus[info.demand, granted]
+
+    def _gpus_asked(self, info: WorkloadInfo) -> Fraction | None:
+        hardware, total = fleet(self.world.snapshot), Fraction(0)
         held = {each.name: each for each in info.holding.pod_sets} if info.holding else {}
         flavors = self.world.snapshot.all(ResourceFlavor)
         for pod_set in info.demand.pod_sets:

@@ -51,6 +51,9 @@ class TopologyCache:
         self._booked: defaultdict[str, Ledger] = defaultdict(Ledger)
         self._simulated: defaultdict[str, Ledger] = defaultdict(Ledger)
         self._capacities: dict[str, FreeCapacity] = {}
+        self._on_host: dict[Domain, list[FreeCapacity]] = {}
+        """The capacities of the flavors that share hosts, by host."""
+        self._when_empty: dict[object, Placements | PlacementFailure] = {}
         self._layout = topology_layout(snapshot)
         self._sharing: frozenset[str] = frozenset()
         """The flavors that see each other's usage of a host."""
@@ -60,10 +63,12 @@ class TopologyCache:
     def follow(self, snapshot: Snapshot) -> None:
         """Take up the snapshot's nodes, flavors, topologies and feature gates. Usage is kept."""
         layout, settings = topology_layout(snapshot), kueue_settings(snapshot)
-        self._mixed_profile = settings.gate("TASProfileMixed")
+        if self._mixed_profile != settings.gate("TASProfileMixed"):
+            self._mixed_profile, self._when_empty = not self._mixed_profile, {}
         handled = settings.gate("TASHandleOverlappingFlavors")
         if layout is not self._layout or handled != self._overlap_handled:
             self._layout, self._overlap_handled, self._capacities = layout, handled, {}
+            self._on_host, self._when_empty = {}, {}
             self._sharing = frozenset(name for name, flavor in layout.flavors.items() if handled and flavor.by_host)
 
     def levels(self, flavor: str) -> tuple[str, ...]:
@@ -84,6 +89,8 @@ class TopologyCache:
         """Count pods that are bound to a node without a topology assignment."""
         taken = with_pod_slot(requests)
         self._foreign.add(node, taken, times)
+        if self._when_empty:
+            self._when_empty = {}
         for capacity in self._capacities.values():
             capacity.add_foreign(node, taken, times)
 
@@ -91,9 +98,11 @@ class TopologyCache:
         """Count lasting usage, which overlapping flavors see too."""
         taken = with_pod_slot(use.requests)
         self._booked[use.flavor].add(taken, use.counts, times)
-        for flavor in self._sharing if use.flavor in self._sharing else (use.flavor,):
-            if flavor in self._capacities:
-                self._capacities[flavor].add_usage(taken, use.counts, times)
+        if use.flavor in self._sharing:
+            for capacity in {capacity for host in use.counts for capacity in self._on_host.get(host, ())}:
+                capacity.add_usage(taken, use.counts, times)
+        elif use.flavor in self._capacities:
+            self._capacities[use.flavor].add_usage(taken, use.counts, times)
 
     def simulate(self, use: TopologyUse, times: int = 1) -> None:
         """Count a change made during a cycle, which Kueue shows only to the flavor that made it."""
@@ -125,6 +134,13 @@ class TopologyCache:
         """Assign domains to a workload's pod sets, changing nothing. `empty` leaves out all topology usage."""
         found = self._place(requests, empty)
         return found.failure() if isinstance(found, _Refusal) else found
+
+    def place_when_empty(self, requests: Sequence[PodSetRequest], shape: object) -> Placements | PlacementFailure:
+        """`place(empty=True)`, once per `shape`, which must determine all of the requests but flavor and count."""
+        key = (shape, *((request.name, request.flavor, request.count) for request in requests))
+        if key not in self._when_empty:
+            self._when_empty[key] = self.place(requests, empty=True)
+        return self._when_empty[key]
 
     def explain(self, requests: Sequence[PodSetRequest], *, empty: bool = False) -> Explanation | None:
         """Why `place` fails; None if it does not."""
@@ -161,7 +177,9 @@ class TopologyCache:
         if flavor not in self._capacities:
             seen = self._sharing if flavor in self._sharing else (flavor,)
             ledgers = [self._simulated[flavor], *(self._booked[name] for name in seen)]
-            self._capacities[flavor] = FreeCapacity(self._layout.tree(flavor), self._foreign, ledgers)
+            capacity = self._capacities[flavor] = FreeCapacity(self._layout.tree(flavor), self._foreign, ledgers)
+            for host in capacity.tree.domains if flavor in self._sharing else ():
+                self._on_host.setdefault(host, []).append(capacity)
         return self._capacities[flavor]
 
     def _seen_by(self, flavor: str, uses: list[TopologyUse]) -> list[TopologyUse]:
