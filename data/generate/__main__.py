@@ -1,5 +1,7 @@
 from pathlib import Path
 
-from data.generate.build import write
+from data.generate import build, metrics
 
-write(Path(__file__).resolve().parents[1])
+folder = Path(__file__).resolve().parents[1]
+build.write(folder)
+metrics.write(folder)

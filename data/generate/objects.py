@@ -104,7 +104,7 @@ def platform() -> list[Manifest]:
     }
     data = {"controller_manager_config.yaml": yaml.safe_dump(configuration, sort_keys=False)}
     labels = {"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"}
-    manager = {"name": "manager", "image": "registry.k8s.io/kueue/kueue:v0.19.2"}
+    manager: Manifest = {"name": "manager", "image": "registry.k8s.io/kueue/kueue:v0.19.2"}
     manager |= {"args": ["--config=/controller_manager_config.yaml"]}
     volumes = [{"name": "manager-config", "configMap": {"name": "kueue-manager-config"}}]
     template = {"metadata": {"labels": labels}, "spec": {"containers": [manager], "volumes": volumes}}

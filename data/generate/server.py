@@ -65,7 +65,7 @@ def condition(kind: str, holds: bool, at: float, reason: str = "", message: str 
     return {"lastTransitionTime": moment(at), **told, "status": str(holds), "type": kind}
 
 
-def _owned_by(owner: Manifest) -> list[Manifest]:
+def owned_by(owner: Manifest) -> list[Manifest]:
     names = {"kind": owner["kind"], "name": owner["metadata"]["name"], "uid": owner["metadata"]["uid"]}
     return [{"apiVersion": owner["apiVersion"], "blockOwnerDeletion": True, "controller": True, **names}]
 
@@ -175,7 +175,7 @@ class Server:
         spec |= {"priority": 2000001000, "priorityClassName": "system-node-critical", "restartPolicy": "Always"}
         spec["tolerations"] = [{"operator": "Exists"}]
         name = f"{daemon}-{self.suffix(daemon, node)}"
-        return self.pod(name, team, spec, node, created, labels={"app": daemon}, ownerReferences=_owned_by(owner))
+        return self.pod(name, team, spec, node, created, labels={"app": daemon}, ownerReferences=owned_by(owner))
 
     def submitted(self, work: Submission, created: float, decision: Admitted | Waiting) -> Iterator[Manifest]:
         """The Job, its Workload, and any pods and claims."""
@@ -196,7 +196,7 @@ class Server:
         ready = sum(1 for seat in decision.seats if seat.node)
         job["status"] = {"active": work.pods, "ready": ready, "startTime": moment(decision.at)}
         yield from (job, workload)
-        metadata = {"annotations": annotations, "labels": labels, "ownerReferences": _owned_by(job)}
+        metadata = {"annotations": annotations, "labels": labels, "ownerReferences": owned_by(job)}
         for index, seat in enumerate(decision.seats):
             spec = work.spec
             if work.topology:
@@ -241,7 +241,7 @@ class Server:
                     condition("Admitted", True, decision.at, "Admitted", "The workload is admitted"),
                 ],
             }
-        metadata = {"finalizers": _IN_USE, "labels": {"kueue.x-k8s.io/job-uid": uid}, "ownerReferences": _owned_by(job)}
+        metadata = {"finalizers": _IN_USE, "labels": {"kueue.x-k8s.io/job-uid": uid}, "ownerReferences": owned_by(job)}
         name = f"job-{work.name}-{uid[:5]}"
         return self.stored(
             manifest(KUEUE, "Workload", name, work.team, metadata=metadata, spec=spec, status=status), created
@@ -260,7 +260,7 @@ class Server:
                 "allocation": {"devices": {"results": results}, "nodeSelector": {"nodeSelectorTerms": [term]}},
                 "reservedFor": [{"name": owner["name"], "resource": "pods", "uid": owner["uid"]}],
             }
-        metadata = {"annotations": {"resource.kubernetes.io/pod-claim-name": "gpu"}, "ownerReferences": _owned_by(pod)}
+        metadata = {"annotations": {"resource.kubernetes.io/pod-claim-name": "gpu"}, "ownerReferences": owned_by(pod)}
         claim = manifest(DRA, "ResourceClaim", name, owner["namespace"], metadata=metadata, spec={"devices": devices})
         return self.stored(claim, created, status=status)
 
