@@ -1,0 +1,1 @@
+"""Time and memory at fleet scale: `python -m benchmarks --help`."""

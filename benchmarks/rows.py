@@ -1,0 +1,82 @@
+"""The rows and their targets, which are for two cores. `python -m benchmarks.rows ROW [FILE]` measures one, as JSON."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import work
+from benchmarks.timing import Measurement
+
+LARGEST = 5000
+PLANNING_FLEET = 250, 500
+"""Nodes and waiting workloads."""
+YAML_MB_PER_SECOND, YAML_PEAK_MB, TENFOLD_COST, SUBMIT_GROWTH = 15, 3000, 12, 3
+
+Results = Mapping[tuple[str, int], Measurement]
+"""By row and nodes, which are 0 for a row without a generated fleet."""
+
+
+class Row(NamedTuple):
+    title: str
+    measure: Callable[..., Measurement]
+    seconds: float | None = None
+    form: str = "json"
+    """Of the fleet that it reads; empty if it reads none."""
+    fleet: tuple[int, int] | None = None
+    """Nodes and waiting workloads, where the target names its own fleet."""
+    scales: bool = False
+    """Whether the target for ten times the fleet applies."""
+
+
+ROWS = {
+    "help": Row("planner --help", work.show_help, 0.3, ""),
+    "import": Row("import planner", work.import_planner, 0.3, ""),
+    "recording": Row("whatif on the 1,000-node recording", work.recording, 0.9, ""),
+    "selector": Row("a selector over 40,000 dynamic-MIG GPUs", work.selector, None, ""),
+    "pending": Row("explain 500 waiting workloads", work.pending, 10, fleet=PLANNING_FLEET),
+    "fit": Row("the whole fit matrix", work.fit, 10, fleet=PLANNING_FLEET),
+    "json.load": Row("Python's json.load, for comparison", work.json_load),
+    "load": Row("load JSON", work.load, scales=True),
+    "yaml": Row("load YAML", work.load, form="yaml", scales=True),
+    "first": Row("the first answer after loading", work.first_answer, scales=True),
+    "agreement": Row("agreement", work.agreement),
+    "submit": Row("submit a job, with topology and preemption", work.submit, 0.05, scales=True),
+    "quota": Row("change one quota", work.change_quota, 1, scales=True),
+    "rack": Row("fail one rack", work.fail_rack, 1, scales=True),
+    "ledgers": Row("both ledgers", work.ledgers, 3, scales=True),
+    "graph": Row("the graph with partitions", work.graph, 5),
+    "report": Row("the report, whole process", work.report, scales=True),
+}
+
+
+def _in_time(measured: Measurement, seconds: float) -> str:
+    return "met" if measured.wall <= seconds else "met in CPU time only" if measured.cpu <= seconds else "MISSED"
+
+
+def _within(ratio: float, most: float) -> str:
+    return f"{'met' if ratio <= most else 'MISSED'} ({ratio:.2f}x)"
+
+
+def verdicts(name: str, nodes: int, results: Results) -> Iterator[str]:
+    """Each target that these results can judge. Ratios compare CPU time, which other work disturbs least."""
+    row, measured = ROWS[name], results[name, nodes]
+    if row.seconds is not None:
+        yield f"{row.seconds:g} s: {_in_time(measured, row.seconds)}"
+    if name == "load" and (plain := results.get(("json.load", nodes))):
+        yield f"json.load's time: {_within(measured.cpu / plain.cpu, 1)}"
+        yield f"its memory: {_within(measured.peak_mb / plain.peak_mb, 1)}"
+    if name == "yaml":
+        yield f"{YAML_MB_PER_SECOND} MB/s: {_in_time(measured, measured.file_mb / YAML_MB_PER_SECOND)}"
+        yield f"{YAML_PEAK_MB:,} MB: {'met' if measured.peak_mb < YAML_PEAK_MB else 'MISSED'}"
+    if row.scales and (tenth := results.get((name, nodes // 10))):
+        most = SUBMIT_GROWTH if name == "submit" and nodes == LARGEST else TENFOLD_COST
+        yield f"{most}x the time at {nodes // 10:,} nodes: {_within(measured.cpu / tenth.cpu, most)}"
+        yield f"{TENFOLD_COST}x the memory: {_within(measured.peak_mb / tenth.peak_mb, TENFOLD_COST)}"
+
+
+if __name__ == "__main__":
+    print(json.dumps(ROWS[sys.argv[1]].measure(*map(Path, sys.argv[2:]))))

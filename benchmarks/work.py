@@ -1,0 +1,199 @@
+"""What each row does. A row checks its answer, so that a quick wrong one does not pass for a result.
+
+Rows import what they need themselves: a command's peak memory would otherwise include this process's.
+"""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from benchmarks.timing import Measurement, timed, timed_python
+
+if TYPE_CHECKING:
+    from planner import Cluster, Scenario
+
+FULL_QUEUE = "team-0000"
+_PLANNER = ("-c", "import sys; from planner.cli.main import main; sys.exit(main())")
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise WrongAnswer(otherwise)
+
+
+def _load(path: Path) -> Cluster:
+    import planner
+
+    return planner.load(path)
+
+
+def _first_answer(cluster: Cluster) -> None:
+    import planner
+
+    cluster.what_if(planner.Scenario("nothing")).changes()
+
+
+def _ready(path: Path) -> Cluster:
+    cluster = _load(path)
+    _first_answer(cluster)
+    return cluster
+
+
+def show_help() -> Measurement:
+    return timed_python(*_PLANNER, "--help", repeat=5)[0].noting("best of 5")
+
+
+def import_planner() -> Measurement:
+    return timed_python("-c", "import planner", repeat=5)[0].noting("best of 5")
+
+
+def recording() -> Measurement:
+    from tests.recordings import cases
+
+    (case,) = cases("fleet")
+    measured, out = timed_python(*_PLANNER, "whatif", case.snapshot, "--scenario", case.scenario, "--json", repeat=3)
+    from tests.test_recordings import all_states, comparable
+
+    for ours, theirs in zip(all_states(json.loads(out)), all_states(case.expected), strict=True):
+        _require(comparable(ours, theirs) == comparable(theirs, theirs), "it does not match the recording")
+    return measured.noting("matches the recording; best of 3")
+
+
+def json_load(path: Path) -> Measurement:
+    with path.open() as file:
+        measured, content = timed(lambda: json.load(file))
+    return measured.noting(f"{len(content['items']):,} objects")
+
+
+def load(path: Path) -> Measurement:
+    import planner
+
+    load_files = planner.load
+    measured, cluster = timed(lambda: load_files(path))
+    counts = (f"{len(cluster.snapshot.of_kind(kind)):,} {kind}s" for kind in ("Pod", "Workload", "ClusterQueue"))
+    megabytes = path.stat().st_size / 10**6
+    note = f"{megabytes:,.0f} MB at {megabytes / measured.wall:.0f} MB/s; {', '.join(counts)}"
+    return measured._replace(note=note, file_mb=megabytes)
+
+
+def first_answer(path: Path) -> Measurement:
+    cluster = _load(path)
+    return timed(lambda: _first_answer(cluster))[0].noting("builds the engine's state once; later rows start from here")
+
+
+def agreement(path: Path) -> Measurement:
+    measured, table = timed(_ready(path).agreement)
+    _require(table.empty, f"the model disagrees with {len(table):,} of the generated decisions")
+    return measured.noting(f"all {table.attrs['checked']:,} generated decisions hold")
+
+
+def _what_if(path: Path, scenario: Scenario, *expected: str) -> Measurement:
+    cluster = _ready(path)
+
+    def answer() -> dict[str, int]:
+        return dict(cluster.what_if(scenario).changes()["change"].value_counts())
+
+    measured, counts = timed(answer)
+    told = ", ".join(f"{count} {change}" for change, count in counts.items())
+    _require(counts and counts.keys() >= set(expected), f"it should show {' and '.join(expected)}, but shows: {told}")
+    return measured.noting(f"{told}; asked again, {timed(answer)[0].cpu:.3f} s of CPU")
+
+
+def submit(path: Path) -> Measurement:
+    import planner
+
+    job = planner.Scenario("submit").submit(queue=FULL_QUEUE, priority="high", pods=2, gpus=4, topology="rack")
+    return _what_if(path, job, "admitted", "preempted")
+
+
+def change_quota(path: Path) -> Measurement:
+    import planner
+
+    raised = planner.Scenario("quota").set_quota(
+        cluster_queue=FULL_QUEUE, flavor="h100", resource="nvidia.com/gpu", nominal=48
+    )
+    return _what_if(path, raised, "admitted")
+
+
+def fail_rack(path: Path) -> Measurement:
+    import planner
+
+    return _what_if(path, planner.Scenario("rack").fail(rack="r0"))
+
+
+def ledgers(path: Path) -> Measurement:
+    cluster = _ready(path)
+    measured, (gpus, quota) = timed(lambda: (cluster.waste(), cluster.quota()))
+    installed = 8 * len(cluster.snapshot.of_kind("Node"))
+    _require(round(gpus["gpus"].sum()) == installed, f"the GPU ledger does not sum to {installed:,}")
+    return measured.noting(f"{installed:,} GPUs, {len(quota):,} rows of quota")
+
+
+def graph(path: Path) -> Measurement:
+    cluster = _ready(path)
+    measured, built = timed(lambda: cluster.graph(depth="partition"))
+    return measured.noting(f"{built.number_of_nodes():,} vertices")
+
+
+def report(path: Path) -> Measurement:
+    with tempfile.TemporaryDirectory() as folder:
+        page = Path(folder, "report.html")
+        measured, _ = timed_python(*_PLANNER, "report", path, "-o", page)
+        return measured.noting(f"a page of {page.stat().st_size / 10**6:.1f} MB")
+
+
+def pending(path: Path) -> Measurement:
+    cluster = _ready(path)
+    measured, table = timed(lambda: cluster.pending())
+    _require(len(table), "nothing is explained")
+    return measured.noting(f"{len(table):,} rows")
+
+
+def fit(path: Path) -> Measurement:
+    cluster = _ready(path)
+    measured, table = timed(lambda: cluster.fit())
+    _require(len(table), "the matrix is empty")
+    return measured.noting(f"{len(table):,} cells")
+
+
+def selector(nodes: int = 5000) -> Measurement:
+    """Every device is an object of its own, with its GPU's UUID. They are made in memory: as JSON they take 5 GB."""
+    from msgspec.structs import replace
+
+    from data.generate.hardware import H100_PROFILES, dynamic_mig_slices
+    from planner.kube.decode import to_object
+    from planner.kube.dra import DeviceAttribute, ResourceSlice
+    from planner.snapshot.collector import collector_paused
+    from planner.snapshot.devices import DeviceIndex
+
+    def moved(item: ResourceSlice, host: str) -> ResourceSlice:
+        uuid = DeviceAttribute(string=f"GPU-{host}-{item.name}")
+        devices = tuple(
+            replace(each, attributes=each.attributes | {"uuid" if "uuid" in each.attributes else "parentUUID": uuid})
+            for each in item.spec.devices
+        )
+        spec = replace(item.spec, node_name=host, pool=replace(item.spec.pool, name=host), devices=devices)
+        return replace(item, metadata=replace(item.metadata, name=f"{item.name}-{host}"), spec=spec)
+
+    pattern = [each for each in map(to_object, dynamic_mig_slices("gpu", 8)) if isinstance(each, ResourceSlice)]
+    with collector_paused():
+        slices = [moved(item, f"gpu-{number}") for number in range(nodes) for item in pattern]
+    attributes = "device.attributes['gpu.nvidia.com']"
+    expression = f"{attributes}.type == 'mig' && {attributes}.profile == '3g.40gb'"
+
+    def select() -> tuple[int, int]:
+        index = DeviceIndex(slices)
+        return sum(1 for match in index.select([expression]) if not match.error), index.evaluations
+
+    measured, (matches, evaluations) = timed(select)
+    distinct, devices = len(H100_PROFILES) + 1, sum(len(item.spec.devices) for item in slices)
+    _require(matches == 8 * nodes * len(H100_PROFILES["3g.40gb"].starts), f"{matches:,} devices match")
+    _require(evaluations <= distinct, f"{evaluations:,} evaluations for {distinct} distinct values")
+    return measured.noting(f"{evaluations} evaluations for {distinct} distinct values on {devices:,} devices")
