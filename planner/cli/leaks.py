@@ -1,0 +1,48 @@
+"""Find quota held by pods that cannot be placed, whom it blocks and when it is released; and the reverse."""
+
+from __future__ import annotations
+
+import argparse
+
+from planner.cli import common, output
+
+TEXT_ROWS = 40
+_COLUMNS = ("workload", "cluster_queue", "cause", "pods", "pods_placed", "gpus_leaked", "since", "blocked", "release")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_snapshots(parser)
+    views = parser.add_mutually_exclusive_group()
+    views.add_argument(
+        "--all", action="store_true", help="also workloads that are starting, await checks or are unknown"
+    )
+    views.add_argument("--uncharged", action="store_true", help="only the devices held with no quota charged")
+    views.add_argument("--overcharged", action="store_true", help="only the selectors charged for more than they got")
+    parser.add_argument(
+        "--trials", type=common.positive_int, metavar="N", help="find whom the N largest leaks block (default: 100)"
+    )
+    parser.add_argument("--fail", action="store_true", help="exit with status 1 if anything is found")
+    common.add_formats(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from planner.analysis.leaks import TRIALS
+
+    dra = common.load_cluster(args).dra
+    if args.uncharged or args.overcharged:
+        table = dra.uncharged() if args.uncharged else dra.overcharged()
+        output.emit(args, output.view(table, limit=TEXT_ROWS))
+        return common.GATE_FAILED if args.fail and len(table) else common.ANSWERED
+    leaks = dra.leaks(everything=args.all, trials=args.trials or TRIALS)
+    if args.format != "text":
+        output.emit(args, leaks)
+    else:
+        stories = [
+            f"{row['workload']}\n  holds:   {row['quota_held']}\n  why:     {row['reason'] or row['status']}\n"
+            f"  blocks:  {row['blocks'] or 'nobody'}\n  outlook: {row['outlook']}"
+            for row in leaks.head(TEXT_ROWS).fillna({"blocks": "not tried"}).to_dict("records")
+        ]
+        shown = output.view(leaks, columns=[*_COLUMNS, *(["status"] if args.all else [])], limit=TEXT_ROWS)
+        reverse = (output.view(table, limit=TEXT_ROWS) for table in (dra.uncharged(), dra.overcharged()))
+        output.emit(args, shown, *reverse, summary="\n\n".join((leaks.attrs["summary"], *stories)))
+    return common.GATE_FAILED if args.fail and (leaks["status"] == "cannot_run").any() else common.ANSWERED
