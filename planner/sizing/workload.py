@@ -22,6 +22,8 @@ CONTAINER = "main"
 IMAGE = "registry.k8s.io/pause:3.10"
 """A placeholder: a shape says what a job asks for, not what it runs."""
 MAX_PODS = 100_000
+UNCONSTRAINED = "unconstrained"
+"""As a `topology`: use flavors that have one, without keeping the pods together."""
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,48}[a-z0-9])?")
 MIG_PROFILE = re.compile(r"([0-9]+c\.)?[0-9]+g\.[0-9]+gb([-+.][a-z.]+)?")
@@ -110,7 +112,7 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         parts = [f"{self.devices} {self.mig_profile or self.claim[0]} by DRA"] if self.claim else []
         requests = sorted(self.container.requests.items(), key=lambda item: item[0] != self.device_resource)
         parts += [f"{quantity} {name}" for name, quantity in requests]
-        where = f" in one {self.topology}" if self.topology else ""
+        where = f" in one {self.topology}" if self.topology not in ("", UNCONSTRAINED) else ""
         return f"{self.pods} pod{'s' * (self.pods > 1)} of {', '.join(parts) or 'no requests'}{where}"
 
     def manifests(
@@ -134,8 +136,10 @@ class Shape(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         annotations = {
             f"kueue.x-k8s.io/podset-{how}-topology": level_label(level)
             for how, level in (("required", self.topology), ("preferred", self.preferred_topology))
-            if level
+            if level and level != UNCONSTRAINED
         }
+        if UNCONSTRAINED in (self.topology, self.preferred_topology):
+            annotations["kueue.x-k8s.io/podset-unconstrained-topology"] = "true"
         labels = _stated(**{"kueue.x-k8s.io/queue-name": queue, "kueue.x-k8s.io/priority-class": priority_class})
         template = _stated(metadata=_stated(annotations=annotations), spec=spec)
         job = {

@@ -87,10 +87,10 @@ def round_up(snapshot: Snapshot, workloads: Iterable[tuple[str, Workload]], cata
     return result
 
 
-def _bulk(pair: tuple[SizeClass, Amounts]) -> tuple[int, int, int, int, str]:
+def _bulk(pair: tuple[SizeClass, Amounts]) -> tuple[int, int, int, int, int, str]:
     size, requests = pair
     cpu, memory = (size.pods * requests.get(resource, 0) for resource in ("cpu", "memory"))
-    return size.pods * size.devices, cpu, memory, size.pods, size.name
+    return size.pods * size.devices, cpu, memory, size.pods, len(requests), size.name
 
 
 def _rows(id: str, pod_set: PodSet, shape: PodShape, size: SizeClass | None, requests: Amounts) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ from planner.kube.requests import pod_requests
 from planner.kube.strict import require
 from planner.kube.workloads import PodSet, Workload
 from planner.sizing.catalogue import Catalogue
-from planner.sizing.workload import GPU, MAX_PODS, MIG_PREFIX, MIG_PROFILE, SizeClass
+from planner.sizing.workload import GPU, MAX_PODS, MIG_PREFIX, MIG_PROFILE, UNCONSTRAINED, SizeClass
 from planner.snapshot.limits import namespace_limits
 from planner.snapshot.snapshot import Snapshot
 from planner.topology.resources import is_gpu_resource
@@ -85,8 +85,8 @@ class PodShapes:
 def derive_catalogue(snapshot: Snapshot, workloads: Iterable[Workload] | None = None, *, most: int = 12) -> Catalogue:
     """The `most` commonest shapes of `workloads`, by default the snapshot's own, finished ones included.
 
-    Pod sets that agree in GPUs, pods, topology and node selector make one class, with the largest of their other
-    requests, so that it holds them all. Those without GPUs are grouped by the next power of two of their cores.
+    Pod sets that agree in GPUs, pods, topology, node selector and the resources that they name make one class, with
+    the largest of their requests. Those without GPUs are grouped by the next power of two of their cores.
     """
     require(most > 0, "most", f"{most} classes make no catalogue", "Ask for 1 or more.")
     shapes = PodShapes(snapshot)
@@ -98,7 +98,9 @@ def derive_catalogue(snapshot: Snapshot, workloads: Iterable[Workload] | None = 
             total += pod_set.count > 0
             if shape.expressible and 0 < pod_set.count <= MAX_PODS and (shape.requests or shape.claim):
                 where = _levels(pod_set), sorted(pod_set.template.spec.node_selector.items())
-                key = repr((_name(shape, pod_set), shape.resource, shape.claim, where))
+                # A resource that only some request may be one that no queue covers, which would block the whole class.
+                others = sorted(shape.requests.keys() - {"cpu", "memory"})
+                key = repr((_name(shape, pod_set), shape.resource, shape.claim, where, others))
                 groups.setdefault(key, []).append((shape, pod_set))
     if not groups:
         mend = "Add the output of `kubectl get workloads -A -o json`, or use the default catalogue."
@@ -117,6 +119,8 @@ def derive_catalogue(snapshot: Snapshot, workloads: Iterable[Workload] | None = 
 
 def _levels(pod_set: PodSet) -> tuple[str, str]:
     request = pod_set.topology_request
+    if request and request.unconstrained and not (request.required or request.preferred):
+        return UNCONSTRAINED, ""
     return (request.required or "", "" if request.required else request.preferred or "") if request else ("", "")
 
 

@@ -1,0 +1,239 @@
+"""Headroom: submit copies of a job one at a time, and count until the first that does not run in full."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from planner.admission.info import WorkloadInfo
+from planner.analysis.tables import Column, Table
+from planner.kube.strict import require
+from planner.kube.workloads import Workload
+from planner.planning.headroom_jobs import (
+    Probe,
+    Probes,
+    Stop,
+    Target,
+    borrows,
+    has_full_quota,
+    missing_level,
+    plan_for,
+    prepare,
+    submit,
+    why_no_quota,
+    why_not_running,
+)
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.collector import collector_paused
+from planner.whatif.steps.base import listed
+from planner.whatif.trust import workload_caveats
+from planner.whatif.verdicts import Verdicts
+from planner.whatif.world import World
+
+DEFAULT_LIMIT = 1000
+_NOT_TRIED = Stop("", "")
+
+SIZE_CLASS = Column("size_class", "string", "The size class, or the name of the manifest's job.")
+CLUSTER_QUEUE = Column("cluster_queue", "string", "The ClusterQueue that the jobs are submitted to.")
+LOCAL_QUEUE = Column("local_queue", "string", "The LocalQueue that they go through, as `namespace/name`.")
+BINDS = Column(
+    "binds",
+    "string",
+    "What stops the next one: a cause of waiting such as `waiting_for_quota`, `topology` or `behind_head`; or "
+    "`nodes`, `devices`, `pod_refused`, `partial_admission`, `displaced`, `admission_check`, `no_workload`, "
+    "`not_managed`, `limit` or `unknown`.",
+)
+REASON = Column("reason", "string", "The same in words, with the numbers.")
+
+HEADROOM = Table(
+    "headroom",
+    "How many more fit",
+    [
+        SIZE_CLASS,
+        CLUSTER_QUEUE,
+        Column("runs", "int", "The headroom: jobs submitted one at a time before the first that does not run in full."),
+        Column("admitted", "int", "The jobs before the first that does not get quota for all its pods."),
+        Column("within_nominal", "int", "Of `admitted`, those within the queue's nominal quota that evict nobody."),
+        Column("by_borrowing", "int", "Of `admitted`, those that borrow from the cohort and evict nobody."),
+        Column("by_preempting", "int", "Of `admitted`, those that evict other workloads."),
+        BINDS,
+        Column("resource", "string", "The resource that binds, if one does."),
+        Column("flavor", "string", "The flavor in which it binds."),
+        Column("runs_at_least", "int", "The jobs that are sure to run: `runs`, or a lower bound if that is unknown."),
+        Column("runs_without_preempting", "int", "Of `runs`, those before the first that evicts a workload."),
+        Column("gpus", "float", "Physical GPU equivalents that the jobs in `runs` hold together.", unit="GPUs"),
+        Column("preempted", "int", "The workloads that lose their quota to the jobs in `admitted`."),
+        Column("waiting", "int", "The workloads that wait in the ClusterQueue already."),
+        Column("capped", "bool", "Counting stopped at the limit, so Kueue would admit at least `admitted`."),
+        LOCAL_QUEUE,
+        REASON,
+        Column("admission_reason", "string", "What stops admission, where it goes on after the jobs stop running."),
+    ],
+    "One row per size class or job, and queue. Each row starts from the same cluster, so rows do not add up.",
+)
+
+
+@dataclass
+class Headroom:
+    size_class: str
+    cluster_queue: str
+    local_queue: str = ""
+    waiting: int = 0
+    ways: Counter[str] = field(default_factory=Counter)
+    runs_at_least: int = 0
+    first_preempting: int | None = None
+    """How many jobs came before the first that preempted."""
+    held: Fraction | None = Fraction(0)
+    victims: set[str] = field(default_factory=set)
+    running_stop: Stop | None = None
+    admission_stop: Stop = _NOT_TRIED
+
+    def row(self) -> tuple[object, ...]:
+        stop, refusal = self.running_stop or self.admission_stop, self.admission_stop
+        ways = (self.ways.total(), self.ways["nominal"], self.ways["borrowing"], self.ways["preempting"])
+        before_preempting = self.first_preempting
+        if before_preempting is None or before_preempting > self.runs_at_least:
+            before_preempting = self.runs
+        return (
+            self.size_class,
+            self.cluster_queue,
+            self.runs,
+            *(ways if refusal.certain else (None,) * len(ways)),
+            stop.binds,
+            stop.resource,
+            stop.flavor,
+            self.runs_at_least,
+            before_preempting,
+            self.held if stop.certain else None,
+            len(self.victims),
+            self.waiting,
+            refusal.binds == "limit",
+            self.local_queue,
+            stop.reason,
+            refusal.reason if self.running_stop else "",
+        )
+
+    @property
+    def admitted(self) -> int | None:
+        return self.ways.total() if self.admission_stop.certain else None
+
+    @property
+    def runs(self) -> int | None:
+        return self.runs_at_least if (self.running_stop or self.admission_stop).certain else None
+
+
+class Doubts:
+    """The caveats of many trials, each said once with the queues that it is about."""
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        self._ties, self._loops = len(world.kueue.scheduler.ties.found), len(world.kueue.scheduler.loops)
+        self._found: dict[Caveat, dict[str, None]] = {}
+
+    def add(self, caveat: Caveat, where: str) -> None:
+        self._found.setdefault(caveat, {})[where] = None
+
+    def note_trial(self, infos: Sequence[WorkloadInfo], cluster_queue: str) -> None:
+        scheduler = self.world.kueue.scheduler
+        for caveat in workload_caveats(self.world, infos[:1]):
+            about = caveat.message.rpartition(" (")[0].replace("These workloads", "The jobs that were tried", 1)
+            self.add(Caveat(caveat.kind, caveat.subject, about), cluster_queue)
+        if any(scheduler.ties.decisive(self._ties)):
+            self.add(
+                Caveat("tie", "headroom", "Some counts rest on ties that Kueue may break otherwise"), cluster_queue
+            )
+        if len(scheduler.loops) > self._loops:
+            self.add(Caveat("unsettled", "headroom", "The jobs set off preemptions that never settle"), cluster_queue)
+
+    def caveats(self) -> Iterator[Caveat]:
+        for caveat, places in self._found.items():
+            yield Caveat(caveat.kind, caveat.subject, f"{caveat.message.rstrip('.')} ({listed(places)}).")
+
+
+def headroom(
+    world: World, probes: Probes, queues: Sequence[str] = (), priority: str = "", limit: int = DEFAULT_LIMIT
+) -> tuple[list[Headroom], list[Caveat]]:
+    """Of a settled world, which it leaves as it was."""
+    check_limit(limit)
+    with collector_paused(), world.trial():
+        targets, caveats = prepare(world, probes, queues)
+        doubts = Doubts(world)
+        waiting = Counter(
+            world.kueue.cluster_queue_of(info) for info in world.kueue.workloads.values() if info.holding is None
+        )
+        cells = []
+        for probe in probes.jobs:
+            for target in targets:
+                cells.append(Headroom(probe.name, target.cluster_queue, waiting=waiting[target.cluster_queue]))
+                with world.trial():
+                    planned = enter(world, probe, target, priority, doubts)
+                    if isinstance(planned, Stop):
+                        cells[-1].admission_stop = planned
+                    else:
+                        _fill(world, cells[-1], planned, limit, doubts)
+                cells[-1].local_queue = entrance.key if (entrance := target.entrance(probe)) else ""
+    return cells, [*caveats, *doubts.caveats()]
+
+
+def check_limit(limit: int) -> None:
+    require(type(limit) is int and limit > 0, "limit", f"{limit!r} is not a count", "Give a whole number above 0.")
+
+
+def enter(world: World, probe: Probe, target: Target, priority: str, doubts: Doubts) -> tuple[Workload, ...] | Stop:
+    """The job's Workloads in the target's queue, or why there are none to try."""
+    queue = target.entrance(probe)
+    if queue is None:
+        return Stop("no_local_queue", f"no LocalQueue feeds ClusterQueue {target.cluster_queue}")
+    if len({each.namespace for each in target.local_queues}) > 1 and queue.namespace != probe.namespace:
+        message = "Where several namespaces feed a ClusterQueue, the first is used; name a LocalQueue to choose"
+        doubts.add(Caveat("inferred", "LocalQueue", message), queue.key)
+    if not (world.is_design or world.snapshot.lists("Workload")):
+        return Stop("unknown", "the snapshot lacks Workloads, so the quota in use is unknown", certain=False)
+    if problem := missing_level(world, probe):
+        return Stop("flavor_topology", problem)
+    plan = plan_for(world, probe, queue, priority)
+    for caveat in plan.caveats:
+        doubts.add(Caveat(caveat.kind, probe.name, caveat.message), target.cluster_queue)
+    if not plan.managed:
+        return Stop("not_managed", f"Kueue does not manage it: {plan.reason}", certain=False)
+    return plan.workloads or Stop("no_workload", plan.reason or "Kueue makes no Workload of it")
+
+
+def _fill(world: World, cell: Headroom, workloads: Sequence[Workload], limit: int, doubts: Doubts) -> None:
+    events = world.kueue.events
+    ours: set[WorkloadInfo] = set()
+    cell.admission_stop = Stop("limit", f"counting stopped at the limit of {limit:,} jobs")
+    for number in range(limit):
+        mark = len(events)
+        copies = submit(world, workloads, number + 1)
+        evictions = [event for event in events[mark:] if event.kind == "evicted"]
+        if refused := next((info for info in copies if not has_full_quota(info)), None):
+            cell.admission_stop = why_no_quota(world, refused)
+            break
+        if lost := next((event for event in evictions if event.info in ours), None):
+            by = world.owners.id_of(lost.by) if lost.by else "another workload"
+            cell.admission_stop = Stop("displaced", f"the next one makes {by} preempt an earlier one")
+            break
+        ours.update(copies)
+        if evictions:
+            cell.victims.update(event.info.key for event in evictions)
+            cell.first_preempting = number if cell.first_preempting is None else cell.first_preempting
+        borrowing = any(borrows(world, info) for info in copies)
+        cell.ways["preempting" if evictions else "borrowing" if borrowing else "nominal"] += 1
+        if cell.running_stop is None:
+            cell.running_stop = next(filter(None, (why_not_running(world, info) for info in copies)), None)
+        if cell.running_stop is None:
+            cell.runs_at_least += 1
+            cell.held = _with_gpus(cell.held, world, copies)
+    else:
+        message = f"Counting stopped at {limit:,} jobs, so Kueue would admit at least that many; raise `limit` to go on"
+        doubts.add(Caveat("warning", "limit", message), cell.cluster_queue)
+    doubts.note_trial(copies, cell.cluster_queue)
+
+
+def _with_gpus(total: Fraction | None, world: World, copies: Sequence[WorkloadInfo]) -> Fraction | None:
+    for gpus in map(Verdicts(world).gpus, copies):
+        total = None if total is None or gpus is None else total + gpus
+    return total

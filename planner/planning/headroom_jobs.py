@@ -1,0 +1,283 @@
+"""The jobs that headroom is measured with, the LocalQueues that they go through, and one submission's fate."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from planner.admission.cache import NAME_LABEL
+from planner.admission.info import WorkloadInfo
+from planner.admission.jobs.plan import JobPlan, is_job_kind, plan_job, plan_pod_group, pod_group_name
+from planner.errors import InputError, suggest
+from planner.kube.dra import ResourceClaimTemplate
+from planner.kube.meta import KubeObject, Manifest, OwnerReference
+from planner.kube.pods import Pod
+from planner.kube.queues import KUEUE_API, ClusterQueue, LocalQueue
+from planner.kube.workloads import Workload, WorkloadStatus
+from planner.sizing.catalogue import Catalogue
+from planner.sizing.workload import UNCONSTRAINED
+from planner.snapshot.caveats import Caveat
+from planner.topology.levels import levels
+from planner.whatif.actions import Apply
+from planner.whatif.steps.editing import applying
+from planner.whatif.steps.jobs import POD_GROUP_LABEL, PROPOSAL, QUEUE_LABEL, Submit
+from planner.whatif.steps.manifests import checked_object, title_of
+from planner.whatif.verdicts import Verdicts
+from planner.whatif.world import World
+
+_CLAIM_KINDS = ("ResourceClaimTemplate", "ResourceClaim")
+_ASSUMED_QUEUE = "assumed-for-headroom"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One kind of job, not yet given a queue."""
+
+    name: str
+    step: dict[str, Any]
+    """The fields of the `submit` step that submits one."""
+    namespace: str = ""
+    local_queue: str = ""
+    """Where its manifest sends it."""
+    file: str = ""
+
+
+@dataclass(frozen=True)
+class Probes:
+    jobs: tuple[Probe, ...]
+    setting: tuple[tuple[Manifest, str], ...] = ()
+    """What came with the manifests, such as a priority class, and is applied once beforehand."""
+
+
+def class_probes(catalogue: Catalogue, names: Sequence[str] = (), topology: str = "") -> Probes:
+    """`topology` takes the place of the classes' own."""
+    chosen = [catalogue.named(name).name for name in dict.fromkeys(names)] or catalogue.names
+    step = {"catalogue": catalogue, "topology": topology}
+    return Probes(tuple(Probe(name, {"size_class": name, **step}) for name in chosen))
+
+
+def manifest_probes(manifests: Sequence[tuple[Manifest, str]]) -> Probes:
+    """One for each job, or group of Pods. Each manifest comes with the file that it was read from."""
+    jobs: dict[str, list[tuple[Manifest, str]]] = {}
+    claims, setting = [], []
+    for manifest, file in manifests:
+        metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
+        name = str(metadata.get("name") or metadata.get("generateName") or "job").rstrip("-")
+        # Checked as written, so that an error names the user's object and not a copy of it.
+        item = checked_object({**manifest, "metadata": {**metadata, "name": name}}, file)
+        if item is not None and (is_job_kind(item.kind) or isinstance(item, Workload)):
+            group = item.metadata.labels.get(POD_GROUP_LABEL) if isinstance(item, Pod) else None
+            name = group or (f"{item.kind} {item.key}" if name in jobs else name)
+            if name in jobs and not group:
+                raise InputError("it is given twice", file=file, object=item.title, mend="Keep one.")
+            jobs.setdefault(name, []).append((manifest, file))
+        elif manifest["kind"] in _CLAIM_KINDS:
+            claims.append(manifest)
+        else:
+            setting.append((manifest, file))
+    if not jobs:
+        held = f", only {title_of(manifests[0][0])}" if manifests else ""
+        mend = "Give a Job, JobSet, RayJob, Pod, Workload or the like."
+        file = manifests[0][1] if manifests else ""
+        raise InputError(f"the manifest holds no job of a kind that is modelled{held}", file=file, mend=mend)
+    return Probes(tuple(_manifest_probe(name, parts, claims) for name, parts in jobs.items()), tuple(setting))
+
+
+def _manifest_probe(name: str, parts: list[tuple[Manifest, str]], claims: list[Manifest]) -> Probe:
+    job, file = parts[0]
+    metadata = job.get("metadata") or {}
+    queue = (metadata.get("labels") or {}).get(QUEUE_LABEL) or (job.get("spec") or {}).get("queueName") or ""
+    step = {"manifest": (*claims, *(manifest for manifest, _ in parts))}
+    return Probe(name, step, str(metadata.get("namespace") or "default"), str(queue), file)
+
+
+class Target(NamedTuple):
+    cluster_queue: str
+    local_queues: tuple[LocalQueue, ...]
+    """Those that could be used, the ones that Kueue takes work from first."""
+
+    def entrance(self, probe: Probe) -> LocalQueue | None:
+        """The job's own LocalQueue, else one in its namespace, else the first."""
+        own = [queue for queue in self.local_queues if queue.namespace == probe.namespace]
+        named = [queue for queue in own if queue.name == probe.local_queue]
+        return next(iter((*named, *own, *self.local_queues)), None)
+
+
+def prepare(world: World, probes: Probes, queues: Sequence[str]) -> tuple[list[Target], list[Caveat]]:
+    """Apply what the jobs need, and find the way into each queue. Call it inside a trial."""
+    caveats = [PROPOSAL] if any("size_class" in probe.step for probe in probes.jobs) else []
+    if probes.setting:
+        expansion = applying(world, probes.setting)
+        world.step(expansion.actions)
+        caveats += expansion.caveats
+    snapshot = world.snapshot
+    if not snapshot.all(ClusterQueue):
+        caveats.append(Caveat("missing", "ClusterQueue", "The snapshot has no ClusterQueue, so nothing is admitted."))
+    elif not snapshot.all(LocalQueue):
+        assumed = [(_assumed_queue(world, queue), "") for _, queue in sorted(snapshot.all(ClusterQueue).items())]
+        world.step(applying(world, assumed).actions)
+        message = "The snapshot has no LocalQueue, so one is assumed for each ClusterQueue, with nothing waiting in it."
+        caveats.append(Caveat("inferred", "LocalQueue", message))
+    return _targets(world, queues), caveats
+
+
+def _assumed_queue(world: World, queue: ClusterQueue) -> Manifest:
+    selector = queue.spec.namespace_selector
+    named = [selector.match_labels.get(NAME_LABEL, "")] if selector else []
+    named += [name for each in (selector.match_expressions if selector else ()) for name in each.values]
+    candidates = [*sorted(world.snapshot.of_kind("Namespace")), *filter(None, named)]
+    candidates.sort(key=lambda name: name.startswith(("kube-", "kueue-")))
+    namespace = next(
+        (name for name in ("default", *candidates) if world.kueue.cache.selects(selector, name)), "default"
+    )
+    metadata = {"name": f"{_ASSUMED_QUEUE}.{queue.name}"[:63].rstrip("-."), "namespace": namespace}
+    return {"apiVersion": KUEUE_API, "kind": "LocalQueue", "metadata": metadata, "spec": {"clusterQueue": queue.name}}
+
+
+def _targets(world: World, names: Sequence[str]) -> list[Target]:
+    cluster_queues, local_queues = world.snapshot.all(ClusterQueue), world.snapshot.all(LocalQueue)
+    feeding: dict[str, list[LocalQueue]] = {name: [] for name in sorted(cluster_queues)}
+    for _, queue in sorted(local_queues.items()):
+        feeding.get(queue.spec.cluster_queue, []).append(queue)
+    found: dict[object, Target] = {}
+    for name in names or feeding:
+        if name in feeding:
+            selector = cluster_queues[name].spec.namespace_selector
+            selected = [queue for queue in feeding[name] if world.kueue.cache.selects(selector, queue.namespace)]
+            usable = [queue for queue in selected if queue.spec.stop_policy == "None"]
+            found[name] = Target(name, tuple(usable or selected or feeding[name]))
+            continue
+        named = [queue for key, queue in sorted(local_queues.items()) if name in (key, queue.name)]
+        if not named:
+            mend = suggest(name, [*cluster_queues, *local_queues])
+            raise InputError(f"there is no queue {name!r}", field="queues", mend=mend)
+        found |= {(queue.key,): Target(queue.spec.cluster_queue, (queue,)) for queue in named}
+    return list(found.values())
+
+
+def missing_level(world: World, probe: Probe) -> str:
+    """One class that names a level which the cluster lacks must not keep the others from being answered."""
+    size = probe.step["catalogue"].named(probe.name) if probe.step.get("topology") == "" else None
+    level = (size.topology or size.preferred_topology) if size else ""
+    if level not in ("", UNCONSTRAINED) and "/" not in level:
+        try:
+            levels(world.snapshot).label(level)
+        except InputError as error:
+            return str(error)
+    return ""
+
+
+def plan_for(world: World, probe: Probe, queue: LocalQueue, priority: str) -> JobPlan:
+    """The Workloads that Kueue would make of the job. It applies the job's claim templates: call it inside a trial."""
+    try:
+        expansion = Submit(queue=queue.key, priority=priority, **probe.step).expand(world)
+        objects = [action.object for action in expansion.actions if isinstance(action, Apply)]
+        jobs = [item for item in objects if is_job_kind(item.kind) or isinstance(item, Workload)]
+        world.execute(Apply(item) for item in objects if not any(item is job for job in jobs))
+        plan = _plan(world, jobs)
+    except InputError as error:
+        raise (error if error.field == "priority" else error.within(file=probe.file, object=probe.name)) from None
+    world.execute(map(Apply, _templates_from_home(world, probe, plan.workloads)))
+    return plan
+
+
+def _plan(world: World, jobs: list[KubeObject]) -> JobPlan:
+    first = jobs[0]
+    if isinstance(first, Workload):
+        return JobPlan(True, workloads=(first,))
+    if isinstance(first, Pod) and pod_group_name(first):
+        return plan_pod_group([job for job in jobs if isinstance(job, Pod)], world.snapshot)
+    return plan_job(first, world.snapshot)
+
+
+def _templates_from_home(world: World, probe: Probe, workloads: Iterable[Workload]) -> list[ResourceClaimTemplate]:
+    """A job that is tried in another namespace takes along the templates that it names in its own."""
+    known, copies = world.snapshot.all(ResourceClaimTemplate), {}
+    given = {each["metadata"].get("name") for each in probe.step.get("manifest", ()) if each["kind"] in _CLAIM_KINDS}
+    for workload in workloads:
+        for pod_set in workload.spec.pod_sets if workload.namespace != probe.namespace else ():
+            for name in {claim.resource_claim_template_name for claim in pod_set.template.spec.resource_claims} - given:
+                if template := known.get(f"{probe.namespace}/{name}"):
+                    metadata = replace(template.metadata, namespace=workload.namespace, uid="")
+                    copies[name] = replace(template, metadata=metadata)
+    return [copies[name] for name in sorted(copies)]
+
+
+class Stop(NamedTuple):
+    """Why a submission does not run in full."""
+
+    binds: str
+    reason: str
+    resource: str = ""
+    flavor: str = ""
+    certain: bool = True
+
+
+def submit(world: World, workloads: Sequence[Workload], number: int, *, pods: bool = True) -> list[WorkloadInfo]:
+    """One more copy of a job, a second after the last, and all that follows from it."""
+    world.set_time(world.now + 1)
+    copies = [world.jobs.submit(_copy(workload, number, pods)) for workload in workloads]
+    world.settle()
+    return copies
+
+
+_NO_STATUS = WorkloadStatus()
+
+
+def _copy(workload: Workload, number: int, pods: bool) -> Workload:
+    # No real object has a name with this in it.
+    name = f"{workload.name}#{number}"
+    owners = (OwnerReference("Job", name, controller=True),) if pods else ()
+    metadata = replace(workload.metadata, name=name, owner_references=owners, uid="", creation_timestamp=None)
+    return replace(workload, metadata=metadata, status=_NO_STATUS)
+
+
+def has_full_quota(info: WorkloadInfo) -> bool:
+    if info.holding is None or info.eviction is not None:
+        return False
+    return all(
+        held.count >= asked.count for held, asked in zip(info.holding.pod_sets, info.demand.pod_sets, strict=True)
+    )
+
+
+def why_no_quota(world: World, info: WorkloadInfo) -> Stop:
+    if info.holding is not None:
+        held, asked = (sum(each.count for each in side.pod_sets) for side in (info.holding, info.demand))
+        return Stop("partial_admission", f"Kueue admits the next one with only {held} of its {asked} pods")
+    if (refused := info.demand.device_refusal) and refused.unlisted_kind:
+        return Stop("unknown", f"the snapshot lacks {refused.unlisted_kind} objects: {refused.message}", certain=False)
+    refusal = Verdicts(world).refusal(info)
+    if not refusal.blockers:
+        return Stop("flavor_topology", "no flavor can be assigned to it")
+    first = refusal.blockers[0]
+    return Stop(first.cause, refusal.message, first.resource, first.flavor)
+
+
+def why_not_running(world: World, info: WorkloadInfo) -> Stop | None:
+    """Of a workload that holds quota."""
+    verdicts = Verdicts(world)
+    if not info.admitted:
+        return Stop("admission_check" if info.checks else "unknown", verdicts.reason(info), certain=False)
+    placement = verdicts.placement(info)
+    if placement.status in ("placed", "no_pods"):
+        return None
+    if placement.status != "cannot_run":
+        return Stop("unknown", placement.reason or "its pods are starting", certain=False)
+    binds = {"no_node": "nodes", "refused": "pod_refused"}.get(placement.cause, "devices")
+    short = re.findall(r"with insufficient ([^\s,]+)", placement.reason)
+    return Stop(binds, placement.reason, ", ".join(short), ", ".join(flavors_of(info)))
+
+
+def flavors_of(info: WorkloadInfo) -> list[str]:
+    return sorted({flavor for flavor, _ in info.holding.usage}) if info.holding else []
+
+
+def borrows(world: World, info: WorkloadInfo) -> bool:
+    """Whether its queue is now above its nominal quota in something that the workload holds."""
+    assert info.holding is not None
+    queue = world.kueue.cache.forest.queues[info.holding.cluster_queue]
+    return any(each and queue.borrows(pair) for pair, each in info.holding.usage.items())
