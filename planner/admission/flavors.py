@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from planner.admission.assignment import Assignment, Mode, Victim
+from planner.admission.assignment import Assignment, Mode
 from planner.admission.demand import Demand, in_visiting_order
 from planner.admission.eligibility import ineligibility
 from planner.admission.info import Cursor, PodSetHolding
 from planner.admission.queues import FlavorGroup, QueueNode
-from planner.admission.quota import Pair
+from planner.admission.quota import Pair, Usage
 from planner.admission.reasons import Blocker
 from planner.admission.rules import Rules
 from planner.kube.quantity import MAX_AMOUNT, Amounts, format_amount
@@ -19,8 +19,8 @@ Grade = tuple[int, int]
 """One of the kinds above, and the borrow height."""
 Choice = tuple[str, Grade, int | None]
 """For one resource: its flavor, its grade, and where the scan stopped if flavors are left to try."""
-Oracle = Callable[[Pair, int], list[Victim]]
-"""Whom the workload would evict for this much of one pair."""
+Oracle = Callable[[Pair, int], list[tuple[QueueNode, Usage]]]
+"""What the workloads hold, and where, that would be evicted for this much of one pair."""
 
 _BEST: Grade = (FIT, 0)
 _WORST: Grade = (NO_FIT, 0)
@@ -29,10 +29,17 @@ _WORST: Grade = (NO_FIT, 0)
 class FlavorAssigner:
     """Assigns flavors to one workload. Without an oracle it judges the queue as if the whole tree were empty."""
 
-    def __init__(self, queue: QueueNode, demand: Demand, rules: Rules, oracle: Oracle | None) -> None:
+    def __init__(
+        self,
+        queue: QueueNode,
+        demand: Demand,
+        rules: Rules,
+        oracle: Oracle | None,
+        cursor: Cursor | None = None,
+        pinned: dict[int, PodSetHolding] | None = None,
+    ) -> None:
         self.queue, self.demand, self.rules, self.oracle = queue, demand, rules, oracle
-        self.cursor: Cursor = {}
-        self.pinned: dict[int, PodSetHolding] | None = None
+        self.cursor, self.pinned = cursor or {}, pinned
 
     def assign(self, counts: Sequence[int] | None = None) -> Assignment:
         assignment = Assignment()
@@ -142,14 +149,10 @@ class FlavorAssigner:
             or (self.rules.fair_strategies and policy.reclaim_within_cohort != "Never")
         ):
             return _WORST
-        victims = self.oracle(pair, total)
-        if not victims:
-            return NO_CANDIDATES, height
-        return self._grade_after_preemption(pair, total, victims)
+        held = self.oracle(pair, total)
+        return self._grade_after_preemption(pair, total, held) if held else (NO_CANDIDATES, height)
 
-    def _grade_after_preemption(self, pair: Pair, total: int, victims: list[Victim]) -> Grade:
-        queues = {node.name: node for node in self.queue.root.walk() if node.is_queue}
-        held = [(queues[info.holding.cluster_queue], info.holding.usage) for info, _ in victims if info.holding]
+    def _grade_after_preemption(self, pair: Pair, total: int, held: list[tuple[QueueNode, Usage]]) -> Grade:
         for node, usage in held:
             node.add(usage, -1)
         height = self.queue.borrow_height(pair, total)[0]

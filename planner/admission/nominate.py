@@ -13,7 +13,7 @@ from planner.admission.preemption.classic import classic_victims
 from planner.admission.preemption.fair import fair_victims
 from planner.admission.preemption.search import Search
 from planner.admission.queues import QueueNode
-from planner.admission.quota import Pair
+from planner.admission.quota import Pair, Usage
 from planner.admission.reasons import Blocker
 from planner.admission.tas.model import PlacementFailure, Placements, TopologyUse
 
@@ -39,18 +39,19 @@ class Nomination:
 
     def __init__(self, cache: Cache, queue: QueueNode, info: WorkloadInfo, *, as_if_empty: bool = False) -> None:
         self.cache, self.queue, self.info, self.as_if_empty = cache, queue, info, as_if_empty
-        self.assigner = FlavorAssigner(queue, info.demand, cache.rules, None if as_if_empty else self._oracle)
+        self._for_one_pair: dict[tuple[Pair, int], list[Victim]] = {}
 
     def attempt(self, cursor: Cursor, pinned: dict[int, PodSetHolding] | None = None) -> Assignment:
-        self.assigner.cursor, self.assigner.pinned = cursor, pinned
-        assignment = self._at_size(None)
+        oracle = None if self.as_if_empty else self._preempted_for
+        assigner = FlavorAssigner(self.queue, self.info.demand, self.cache.rules, oracle, cursor, pinned)
+        assignment = self._at_size(assigner, None)
         if not (assignment.mode is Mode.FIT or assignment.victims) and self.cache.rules.partial_admission:
-            assignment = self._reduced() or assignment
+            assignment = self._reduced(assigner) or assignment
         if assignment.victims and assignment.topology_requests:
             self._place_without_victims(assignment)
         return assignment
 
-    def _reduced(self) -> Assignment | None:
+    def _reduced(self, assigner: FlavorAssigner) -> Assignment | None:
         """Success need not be monotone in the size, so the probes follow Kueue's bisection exactly."""
         declared = self.info.workload.spec.pod_sets
         spare = [0 if each.min_count is None else each.count - each.min_count for each in declared]
@@ -59,7 +60,7 @@ class Nomination:
         while total > 0 and low < high:
             cut = (low + high) // 2
             probe = self._at_size(
-                [each.count - part * cut // total for each, part in zip(declared, spare, strict=True)]
+                assigner, [each.count - part * cut // total for each, part in zip(declared, spare, strict=True)]
             )
             if probe.mode is Mode.FIT or probe.victims:
                 high, found = cut, probe
@@ -67,24 +68,35 @@ class Nomination:
                 low = cut + 1
         return found
 
-    def _at_size(self, counts: Sequence[int] | None) -> Assignment:
-        assignment = self.assigner.assign(counts)
+    def _at_size(self, assigner: FlavorAssigner, counts: Sequence[int] | None) -> Assignment:
+        assignment = assigner.assign(counts)
         complete = len(assignment.pod_sets) == len(self.info.demand.pod_sets)
         if assignment.mode is not Mode.NO_FIT and complete and self.cache.rules.topology:
             self._add_topology(assignment)
         if assignment.mode is Mode.PREEMPT and self.queue.preempts:
             # Kueue leaves the `pods` charge out of the preemption's fit test.
             requests = {pair: each for pair, each in assignment.usage.items() if each and pair[1] != "pods"}
-            contested = frozenset(assignment.contested)
-            assignment.victims = self._victims(
-                Search(self.cache, self.queue, self.info, requests, contested, assignment.topology_requests)
-            )
+            if len(requests) == 1 and requests.keys() == assignment.contested and not assignment.topology_requests:
+                assignment.victims = self._oracle(*next(iter(requests.items())))
+            else:
+                contested, topology = frozenset(assignment.contested), assignment.topology_requests
+                assignment.victims = self._victims(
+                    Search(self.cache, self.queue, self.info, requests, contested, topology)
+                )
         return assignment
+
+    def _preempted_for(self, pair: Pair, requested: int) -> list[tuple[QueueNode, Usage]]:
+        queues = self.cache.forest.queues
+        held = (info.holding for info, _ in self._oracle(pair, requested))
+        return [(queues[holding.cluster_queue], holding.usage) for holding in held if holding]
 
     def _oracle(self, pair: Pair, requested: int) -> list[Victim]:
         if not self.queue.preempts:
             return []
-        return self._victims(Search(self.cache, self.queue, self.info, {pair: requested}, frozenset((pair,))))
+        if (pair, requested) not in self._for_one_pair:
+            search = Search(self.cache, self.queue, self.info, {pair: requested}, frozenset((pair,)))
+            self._for_one_pair[pair, requested] = self._victims(search)
+        return self._for_one_pair[pair, requested]
 
     def _victims(self, search: Search) -> list[Victim]:
         return fair_victims(search) if self.cache.rules.fair_strategies else classic_victims(search)

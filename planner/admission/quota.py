@@ -92,7 +92,9 @@ class QuotaNode:
         from_parent = self.parent.available(pair)
         kept = self.kept.get(pair, 0)
         if (limit := self.borrowing_limit.get(pair)) is not None:
-            from_parent = min(from_parent, self.subtree[pair] - max(used, kept) + limit)
+            within_limit = self.subtree[pair] - (used if used > kept else kept) + limit
+            if within_limit < from_parent:
+                from_parent = within_limit
         return from_parent + kept - used if kept > used else from_parent
 
     def potential(self, pair: Pair) -> int:

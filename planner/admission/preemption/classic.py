@@ -69,7 +69,11 @@ def _collect(search: Search, cohort: QuotaNode, visited: QuotaNode, meeting: Quo
 
 def _evict_until_it_fits(search: Search, sources: tuple[list[Source], list[Source]], may_borrow: bool) -> bool:
     def ranked(rank: int, source: Source) -> Iterator[tuple[bool, int, Holder, Source]]:
-        return ((holder[0], rank, holder, source) for holder in search.candidates(source[0]))
+        for holder in search.candidates(source[0]):
+            yield holder[0], rank, holder, source
+            # Usage only falls during a pass, so a queue that has stopped borrowing is done.
+            if rank != OWN_QUEUE and not source[0].borrows_any(search.contested):
+                return
 
     lines = [ranked(OWN_QUEUE, (search.queue, search.queue))]
     lines += (ranked(ADVANTAGE, source) for source in sources[ADVANTAGE])

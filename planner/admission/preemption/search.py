@@ -66,7 +66,7 @@ class Search:
     def fits(self, may_borrow: bool) -> bool:
         queue = self.queue
         for pair, requested in self.requests.items():
-            if requested > max(queue.available(pair), 0) or (not may_borrow and queue.borrows(pair, requested)):
+            if (not may_borrow and queue.borrows(pair, requested)) or (requested and requested > queue.available(pair)):
                 return False
         return not self.topology_requests or isinstance(self.cache.topology.place(self.topology_requests), dict)
 
