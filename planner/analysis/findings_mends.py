@@ -1,0 +1,118 @@
+"""The scenario steps that mend a broken reference. Findings and fixes share them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, cast
+
+from planner.admission.quota import Pair, QuotaNode
+from planner.kube.core import Node
+from planner.kube.meta import KubeObject, Manifest
+from planner.kube.quantity import format_amount
+from planner.kube.queues import KUEUE_API, ClusterQueue, LocalQueue, ResourceFlavor
+from planner.kube.selectors import HOSTNAME, has_labels
+from planner.snapshot.nodes import node_index
+from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.levels import levels
+from planner.topology.resources import is_gpu_resource
+from planner.whatif import actions
+from planner.whatif.export import cleaned
+from planner.whatif.scenario import read_step
+from planner.whatif.steps.base import Context, Expansion, Step
+from planner.whatif.steps.basic import Apply, Delete, Reference
+from planner.whatif.steps.configuration import MapDeviceClasses
+from planner.whatif.steps.manifests import editable
+from planner.whatif.steps.queues import Patch
+
+TYPO = 0.6
+"""How alike two names must be for one to be taken for a slip."""
+
+
+@dataclass
+class Objects:
+    """As much of a step's context as edits of objects need, for their manifests without a run of the engine."""
+
+    snapshot: Snapshot
+
+    def has(self, kind: str, key: str) -> bool:
+        return key in self.snapshot.of_kind(kind)
+
+    def edit(self, steps: Iterable[Step]) -> Expansion:
+        parts = []
+        for step in steps:
+            parts.append(step.expand(cast("Context", self)))
+            put = (each.object for each in parts[-1].actions if isinstance(each, actions.Apply))
+            gone = ((each.kind, each.key) for each in parts[-1].actions if isinstance(each, actions.Delete))
+            self.snapshot = self.snapshot.changed(put, gone)
+        return Expansion.joined(parts)
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.0) -> list[str]:
+    """At most two, whatever their case."""
+    by_lower = {name.lower(): name for name in sorted(known, reverse=True)}
+    return [by_lower[name] for name in get_close_matches(word.lower(), sorted(by_lower), n=2, cutoff=cutoff)]
+
+
+def patch(item: KubeObject, spec: dict[str, Any]) -> Step:
+    return Patch(kind=item.kind, name=item.name, namespace=item.namespace, merge={"spec": spec})
+
+
+def set_quota(node: QuotaNode, pair: Pair, value: int, field: str = "nominal") -> Step:
+    owner = {"cluster_queue" if node.is_queue else "cohort": node.name}
+    return read_step(
+        "set_quota", {**owner, "flavor": pair[0], "resource": pair[1], field: format_amount(pair[1], value)}
+    )
+
+
+def local_queue_manifest(namespace: str, name: str, cluster_queue: str) -> Manifest:
+    metadata = {"name": name, "namespace": namespace}
+    return {
+        "apiVersion": KUEUE_API,
+        "kind": "LocalQueue",
+        "metadata": metadata,
+        "spec": {"clusterQueue": cluster_queue},
+    }
+
+
+def repoint(queue: LocalQueue, cluster_queue: str) -> tuple[Step, ...]:
+    """A LocalQueue's ClusterQueue is immutable, so it has to be made anew."""
+    manifest = cleaned(editable(queue))
+    manifest["spec"]["clusterQueue"] = cluster_queue
+    gone = Reference(kind=queue.kind, name=queue.name, namespace=queue.namespace)
+    return Delete(objects=(gone,)), Apply(manifests=(manifest,))
+
+
+def rename_flavor(queue: ClusterQueue, old: str, new: str) -> Step:
+    manifest = cleaned(editable(queue))
+    for group in manifest["spec"]["resourceGroups"]:
+        for flavor in group["flavors"]:
+            flavor["name"] = new if flavor["name"] == old else flavor["name"]
+    return Apply(manifests=(manifest,))
+
+
+def topology_manifest(snapshot: Snapshot, flavor: ResourceFlavor) -> Manifest:
+    """With the levels that all of the flavor's nodes are labelled for."""
+    nodes = [each for each in snapshot.all(Node).values() if has_labels(each.metadata.labels, flavor.spec.node_labels)]
+    shared = [label for label in levels(snapshot).labels if all(label in node.metadata.labels for node in nodes)]
+    spec = {"levels": [{"nodeLabel": label} for label in (*shared, HOSTNAME)]}
+    return {"apiVersion": KUEUE_API, "kind": "Topology", "metadata": {"name": flavor.spec.topology_name}, "spec": spec}
+
+
+def quota_name_for(snapshot: Snapshot, device_class: str, covered: Iterable[str]) -> str:
+    """A GPU quota that no node advertises can only be meant for devices; else the class gives its name to a new one."""
+    index = node_index(snapshot)
+    if "gpu" in device_class or "mig" in device_class:
+        for name in sorted(covered):
+            if is_gpu_resource(name) and not index.allocatable(name).any():
+                return name
+    return device_class
+
+
+def map_class(snapshot: Snapshot, device_class: str, quota: str) -> Step:
+    mappings = kueue_settings(snapshot).configuration.resources.device_class_mappings
+    known = next((each for each in mappings if each.name == quota), None)
+    classes = (*(known.device_class_names if known else ()), device_class)
+    return MapDeviceClasses(name=quota, device_classes=classes, sources=known.sources if known else ())

@@ -1,0 +1,229 @@
+"""The room that nodes have for a waiting workload's pods: now, and were they empty."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice, product
+
+import numpy as np
+
+from planner.admission.demand import PodSetDemand
+from planner.admission.eligibility import ineligibility
+from planner.admission.info import PodSetHolding, WorkloadInfo
+from planner.admission.queues import QueueNode
+from planner.kube.quantity import format_amount
+from planner.kube.selectors import HOSTNAME
+from planner.placement.nodes import NodeChoice
+from planner.placement.usage import DeviceUsage
+from planner.snapshot.nodes import MAX_NODE_AMOUNT, Column, Mask, NodeLoad, node_index
+from planner.whatif.pods import DomainLabels, PodRecord
+from planner.whatif.world import World
+
+_MOST_COMBINATIONS = 64
+
+
+def stays_on_node(pod: PodRecord) -> bool:
+    return pod.owner is not None and pod.owner.kind in ("DaemonSet", "Node")
+
+
+def resident_load(world: World) -> NodeLoad:
+    """What an empty node still runs: its DaemonSet and static pods."""
+    load = NodeLoad()
+    for pod in world.pods.by_key.values():
+        if pod.node and stays_on_node(pod):
+            load.add(pod.node, pod.requests)
+            load.add(pod.node, {"pods": 1})
+    return load
+
+
+class Room:
+    """One pod set under one choice of flavors. Valid only while the world does not change."""
+
+    def __init__(
+        self, world: World, residents: NodeLoad, info: WorkloadInfo, pod_set: PodSetDemand, flavors: Mapping[str, str]
+    ) -> None:
+        self.world, self.residents, self.pod_set = world, residents, pod_set
+        self.index = node_index(world.snapshot)
+        self.flavors = tuple(sorted(set(flavors.values())))
+        self.needs = world.runner.needs(info, PodSetHolding(pod_set.name, pod_set.count, dict(flavors), {}))
+        self.levels = next(filter(None, map(world.kueue.cache.topology.levels, self.flavors)), ())
+        request = pod_set.topology_request
+        self.level = (request.required or "") if request and self.levels else ""
+        """The label of the one domain that must hold every pod."""
+        pods = [pod for pod in world.pods.of(info) if pod.pod_set == pod_set.name]
+        unbound = sorted((pod for pod in pods if not pod.node), key=lambda pod: pod.key)
+        self.domain: DomainLabels = unbound[0].domain if unbound else ()
+        self.wanted = sum(pod.domain == self.domain for pod in unbound) if pods else pod_set.count
+        """The pods that still need a node."""
+        self.least = len(pods) or min(pod_set.min_count or pod_set.count, pod_set.count)
+        self.choice = world.pods.choice(self.needs)
+        self.uses_devices = bool(self.choice.claims or self.choice.backed or self.choice.failure)
+        self.requests = {name: each for name, each in self.needs.requests.items() if each} | {"pods": 1}
+
+    @cached_property
+    def in_topology(self) -> Mask:
+        mask = self.index.everything
+        for level in self.levels:
+            codes, column = self.index.label_codes(level)
+            mask = mask & (column != codes.get(None, -1))
+        return mask
+
+    @cached_property
+    def selected(self) -> Mask:
+        """By labels alone, whatever the nodes' health and taints."""
+        spec, index = self.needs.spec, self.index
+        return (
+            self.in_topology & index.with_labels(spec.node_selector) & index.with_affinity(spec.required_node_affinity)
+        )
+
+    @cached_property
+    def eligible(self) -> Mask:
+        return self.in_topology & self.choice.eligible()
+
+    @cached_property
+    def reachable(self) -> Mask:
+        """Pods that have been given a topology domain are tied to it."""
+        return self.eligible & self.index.with_labels(dict(self.domain))
+
+    @cached_property
+    def capacity(self) -> Column:
+        """The pods that each node would hold were it empty, eligible or not."""
+        return self._slots(self.residents)
+
+    @cached_property
+    def slots(self) -> Column:
+        """The pods that each node has room for now."""
+        return self._slots(self.world.pods.load) * self.reachable
+
+    def free(self, resource: str, load: NodeLoad | None = None) -> Column:
+        held = (load or self.world.pods.load).column(self.index, resource)
+        return (self.index.allocatable(resource) - held).clip(min=0)
+
+    def _slots(self, load: NodeLoad) -> Column:
+        slots = np.full(len(self.index), MAX_NODE_AMOUNT, dtype=np.int64)
+        for resource, each in self.requests.items():
+            fitting = self.free(resource, load) // min(each, MAX_NODE_AMOUNT + 1)
+            if resource in self.choice.backed:
+                fitting = np.where(self.index.allocatable(resource) == 0, slots, fitting)
+            slots = np.minimum(slots, fitting)
+        return slots
+
+    @cached_property
+    def domains(self) -> Column:
+        """For each node, a code for its domain at the required level; one code for all if there is none."""
+        return self.index.label_codes(self.level)[1] if self.level else np.zeros(len(self.index), dtype=np.int64)
+
+    def per_domain(self, slots: Column) -> Column:
+        return np.bincount(self.domains, weights=slots, minlength=1).astype(np.int64)
+
+    @property
+    def fitting_now(self) -> int:
+        return int(self.per_domain(self.slots).max())
+
+    @cached_property
+    def fitting_when_empty(self) -> int:
+        return int(self.per_domain(self.capacity * self.eligible).max())
+
+    @cached_property
+    def hopeless(self) -> str:
+        """Why its pods would not all be placed even on empty nodes; empty if they might."""
+        if not self.least:
+            return ""
+        empty = NodeChoice(self.world.snapshot, self.residents, DeviceUsage(), self.needs, {}, {})
+        if self.needs.refused or ((self.uses_devices or not self.fitting_when_empty) and not empty.choose("spread")):
+            why = empty.explain()
+            return "" if why.cause == "gave_up" else why.message + self._largest()
+        if self.fitting_when_empty < self.least:
+            return f"{self.scope} would hold {self.fitting_when_empty} of its {self.least} pods"
+        return ""
+
+    @property
+    def scope(self) -> str:
+        if not self.level:
+            return "the nodes that it may use"
+        return "the best node" if self.level == HOSTNAME else f"the best {self.level} domain"
+
+    @cached_property
+    def scarcest(self) -> str:
+        """The resource that leaves room for the fewest pods."""
+        return min(
+            sorted(self.requests, key=lambda name: ("/" not in name, name)),
+            key=lambda name: int((self.free(name) // min(self.requests[name], MAX_NODE_AMOUNT))[self.reachable].sum()),
+        )
+
+    def shortage(self) -> str:
+        """The free capacity against what its pods need, in words."""
+        resource = self.scarcest
+        free = self.free(resource)[self.reachable]
+        total, most, each = (
+            format_amount(resource, int(value)) for value in (free.sum(), free.max(initial=0), self.requests[resource])
+        )
+        words = f"the 1 usable node has {total} {resource} free"
+        if len(free) != 1:
+            words = f"the {len(free)} usable nodes have {total} {resource} free, at most {most} on one"
+        words += f", and a pod needs {each}"
+        if self.wanted > 1:
+            words += f"; {self.scope} can take {min(self.fitting_now, self.wanted)} of {self.wanted} pods"
+        if out := int((self.selected & (self.index.cordoned | ~self.index.ready)).sum()):
+            words += f" (cordoned or not ready: {out} more)"
+        return words
+
+    def _largest(self) -> str:
+        for resource, each in self.requests.items() if self.eligible.any() else ():
+            most = int(self.free(resource, self.residents)[self.eligible].max())
+            if most < each and resource not in self.choice.backed:
+                has, needed = format_amount(resource, most), format_amount(resource, each)
+                return f" (a pod needs {needed} {resource}, and the largest node that it may use offers {has})"
+        return ""
+
+
+def usable_flavors(queue: QueueNode, pod_set: PodSetDemand, topology: bool) -> Iterator[dict[str, str]]:
+    """Each way to give the pod set's resources flavors that it may use, those with quota enough first."""
+    requests = pod_set.charge | ({"pods": 1} if "pods" in queue.group_of else {})
+    groups = list(dict.fromkeys(queue.group_of[name] for name in requests if name in queue.group_of))
+    count = min(pod_set.min_count or pod_set.count, pod_set.count)
+    choices = []
+    for group in groups:
+        known = (name for name in group.flavors if name in queue.flavors)
+        allowed = [name for name in known if not ineligibility(queue, pod_set, group, name, topology)]
+        asked = [(name, each * count) for name, each in requests.items() if name in group.covered]
+        enough = [on for on in allowed if all(total <= queue.potential((on, name)) for name, total in asked)]
+        choices.append(enough or allowed)
+    for chosen in islice(product(*choices), _MOST_COMBINATIONS):
+        yield {name: on for group, on in zip(groups, chosen, strict=True) for name in requests if name in group.covered}
+
+
+class Rooms:
+    """Works each room out once. Valid only while the world does not change."""
+
+    def __init__(self, world: World, residents: NodeLoad) -> None:
+        self.world, self.residents = world, residents
+        self._known: dict[object, list[list[Room]]] = {}
+
+    def of(self, info: WorkloadInfo) -> list[list[Room]]:
+        """Per pod set, a room for each choice of flavors that is open to it."""
+        key = info.key if info.holding else (info.local_queue, info.demand)
+        if key not in self._known:
+            self._known[key] = [
+                [Room(self.world, self.residents, info, pod_set, each) for each in self._flavors(info, pod_set)]
+                for pod_set in info.demand.pod_sets
+                if pod_set.count
+            ]
+        return self._known[key]
+
+    def on(self, info: WorkloadInfo, flavor: str = "") -> Room | None:
+        """The room of the pod set that is worst off, under the flavor if one is named."""
+        rooms = (next((room for room in each if flavor in ("", *room.flavors)), None) for each in self.of(info))
+        return max(
+            (room for room in rooms if room and room.wanted),
+            key=lambda room: (room.fitting_now < room.wanted, room.uses_devices, len(room.requests), room.wanted),
+            default=None,
+        )
+
+    def _flavors(self, info: WorkloadInfo, pod_set: PodSetDemand) -> list[dict[str, str]]:
+        if info.holding is not None:
+            return [each.flavors for each in info.holding.pod_sets if each.name == pod_set.name]
+        cache = self.world.kueue.cache
+        queue = cache.forest.queues.get(self.world.kueue.cluster_queue_of(info))
+        return list(usable_flavors(queue, pod_set, cache.rules.topology)) if queue else []

@@ -1,0 +1,93 @@
+"""`cluster.check`: what is misconfigured, and the mend."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from planner.analysis.check import check
+from planner.analysis.findings import CODES, FINDINGS, SEVERITIES, Finding
+from planner.api.scenario import Scenario
+from planner.errors import InputError, suggest
+from planner.snapshot.caveats import Caveat
+from planner.whatif.scenario import ScenarioPlan
+from planner.whatif.steps.base import listed
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import pandas as pd
+
+    from planner.api.cluster import Cluster
+
+_NOUNS = {"error": "error", "warning": "warning", "info": "note"}
+
+
+class Check:
+    """What is misconfigured. Call it for the table. `ignore` takes the codes of findings to leave out."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    @cached_property
+    def _result(self) -> tuple[list[Finding], list[Caveat]]:
+        return check(self._cluster._baseline)
+
+    def _findings(self, ignore: str | Sequence[str]) -> list[Finding]:
+        codes = [ignore] if isinstance(ignore, str) else ignore
+        for code in codes:
+            _require_known(code, CODES, "ignore")
+        return [each for each in self._result[0] if each.code not in codes]
+
+    def __call__(self, ignore: str | Sequence[str] = ()) -> pd.DataFrame:
+        """Every finding, the gravest first, with its object, its mend and, where there is one, the mend's manifest.
+
+        >>> import planner
+        >>> "error" in set(planner.load(planner.example_path()).check()["severity"])
+        True
+        """
+        snapshot = self._cluster.snapshot
+        rows = [
+            (each.severity, each.code, each.object, each.finding, each.mend, each.manifest(snapshot))
+            for each in self._findings(ignore)
+        ]
+        return FINDINGS.frame(rows, (*self._result[1], *self._cluster._caveats))
+
+    def passes(self, fail_on: str = "error", ignore: str | Sequence[str] = ()) -> bool:
+        """Whether no finding is as grave as `fail_on`: `error`, `warning` or `info`."""
+        _require_known(fail_on, SEVERITIES, "fail_on")
+        failing = SEVERITIES[: list(map(str, SEVERITIES)).index(fail_on) + 1]
+        return not any(each.severity in failing for each in self._findings(ignore))
+
+    def scenario(self, code: str, object: str = "") -> Scenario:
+        """The mends of the findings of one code, on one object or on all, to pass to `what_if` or to save."""
+        _require_known(code, CODES, "code")
+        found = [each for each in self._result[0] if each.code == code]
+        if not found:
+            raise InputError(f"there is no finding {code}", field="code", mend="Name one from `check()`.")
+        if object:
+            _require_known(object, [each.object for each in found], "object")
+            found = [each for each in found if each.object == object]
+        steps = [step for each in found for step in each.steps]
+        if not steps:
+            objects = listed(each.object for each in found)
+            raise InputError(f"the mend of {objects} takes a choice, so it has no scenario", mend=found[0].mend)
+        distinct = tuple(step for at, step in enumerate(steps) if step not in steps[:at])
+        description = " ".join(dict.fromkeys(each.mend for each in found if each.steps))
+        return Scenario.of(ScenarioPlan(f"mend {code}", description, distinct))
+
+    def summary(self, ignore: str | Sequence[str] = ()) -> str:
+        """How many findings there are of each severity, in one sentence."""
+        counts = Counter(each.severity for each in self._findings(ignore))
+        parts = [f"{counts[each]:,} {_NOUNS[each]}{'s' * (counts[each] > 1)}" for each in SEVERITIES if counts[each]]
+        unchecked = " Some checks lacked their inputs." if self._result[1] else ""
+        return (f"Found {', '.join(parts)}." if parts else "No findings.") + unchecked
+
+    def __repr__(self) -> str:
+        return "<What is misconfigured: call it, as in cluster.check(), or use .passes() or .scenario(code)>"
+
+
+def _require_known(name: str, known: Sequence[str], field: str) -> None:
+    if name not in known:
+        raise InputError(f"{name!r} is not known", field=field, mend=suggest(str(name), known))

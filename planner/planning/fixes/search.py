@@ -1,0 +1,210 @@
+"""Trying remedies in the engine: adding to them until the workload runs, then taking away what is not needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from planner.admission.info import WorkloadInfo
+from planner.analysis.pending_causes import Diagnosis
+from planner.errors import InputError
+from planner.kube.quantity import is_bytes
+from planner.planning.fixes.clearing import MOST_CLEARED
+from planner.planning.fixes.effects import Effects, effects_of, newly_blocked
+from planner.planning.fixes.propose import follow_up, ladders
+from planner.planning.fixes.remedy import KINDS, Remedy, Stage, describe, merged, steps_of
+from planner.snapshot.collector import collector_paused
+from planner.whatif.run import Played, play
+from planner.whatif.scenario import ScenarioPlan
+from planner.whatif.verdicts import Verdicts, autoscaler
+from planner.whatif.world import World
+
+MOST_ROUNDS = 10
+_PLAIN_ROUNDS = 3
+"""After these, amounts grow faster than the shortfall, so that a long line ahead takes few trials."""
+_TRIAL_WORK = 400
+"""What a trial costs beyond the changes that it makes, counted in such changes."""
+
+
+@dataclass(frozen=True)
+class Fix:
+    remedies: tuple[Remedy, ...]
+    plan: ScenarioPlan
+    played: Played
+    placement: str
+    """`placed`; or why placement cannot be confirmed: `unknown`, `no_pods` or `after_checks`."""
+    effects: Effects
+
+    @property
+    def words(self) -> str:
+        return describe(self.remedies)
+
+    @property
+    def rank(self) -> tuple[object, ...]:
+        """Harmless before harmful; then by the most intrusive of its changes, their number and their size."""
+        worst = max(self.remedies, key=lambda remedy: KINDS.index(remedy.kind))
+        harm = self.effects.harmed if worst.kind != "finish" else len(self.remedies)
+        return worst.kind == "add_nodes", harm > 0, KINDS.index(worst.kind), harm, len(self.remedies), worst.amount
+
+
+@dataclass(frozen=True)
+class Found:
+    fixes: tuple[Fix, ...]
+    complete: bool
+    """False if the search ran out of work before it had tried every remedy."""
+
+
+class OutOfWorkError(Exception):
+    """Work is counted, not timed, so that answers do not depend on the machine."""
+
+
+class Search:
+    """Leaves the world as it found it."""
+
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis, self.world = diagnosis, diagnosis.world
+        self.work = 0
+        self.trials = 0
+        self._limit = 0
+        self._pods_before = len(self.world.pods.touched)
+        self._admitted_by: dict[object, frozenset[str]] = {}
+        """Who gets quota under each set of remedies that has been tried, for any workload."""
+        self._blocked_by: dict[object, tuple[str, ...]] = {}
+
+    def fixes(self, info: WorkloadInfo, most_work: int) -> Found:
+        found: dict[str, Fix] = {}
+        self._limit, complete = self.work + most_work, True
+        with collector_paused():
+            try:
+                for ladder in ladders(self.diagnosis, info):
+                    if fix := next(filter(None, (self._pursue(info, start) for start in ladder)), None):
+                        found.setdefault(fix.words, fix)
+            except OutOfWorkError:
+                complete = False
+        return Found(tuple(sorted(found.values(), key=lambda fix: fix.rank)), complete)
+
+    def _pursue(self, info: WorkloadInfo, remedies: list[Remedy]) -> Fix | None:
+        if any(remedy.alone for remedy in remedies) and self._known_to_fail(info, remedies):
+            return None
+        for round in range(MOST_ROUNDS):
+            if self.work > self._limit:
+                raise OutOfWorkError
+            with self._after(remedies) as tried:
+                if tried is None or info.key not in self.world.kueue.workloads:
+                    return None
+                fix = self._confirmed(info, remedies, *tried)
+                more = [] if fix else follow_up(Diagnosis(self.world, self.diagnosis.rooms.residents), info, remedies)
+            if fix:
+                return self._with_blocked(self._smallest(info, fix))
+            remedies = merged(remedies, more, boost=2 ** max(round + 1 - _PLAIN_ROUNDS, 0))
+            if not more or sum(remedy.kind == "finish" for remedy in remedies) > MOST_CLEARED:
+                return None
+        return None
+
+    def _smallest(self, info: WorkloadInfo, fix: Fix) -> Fix:
+        """No remedy of the result can be left out, nor made one unit smaller."""
+        while True:
+            before = fix
+            for identity in [remedy.identity for remedy in fix.remedies]:
+                fix = self._least_of(info, fix, next(each for each in fix.remedies if each.identity == identity))
+            if fix is before or len(fix.remedies) == 1:
+                return fix
+
+    def _least_of(self, info: WorkloadInfo, fix: Fix, remedy: Remedy) -> Fix:
+        if remedy.is_least and all(each.is_least for each in fix.remedies):
+            return fix
+        remedies, unit = fix.remedies, _unit(remedy)
+
+        def less(units: int) -> Fix | None:
+            left = remedy.amount - units * unit
+            chosen = [
+                remedy.sized(left) if each is remedy else each for each in remedies if left > 0 or each is not remedy
+            ]
+            return self._try(info, chosen) if chosen else None
+
+        works, fails, probe = 0, max(-(-remedy.amount // unit), 1) + 1, 1
+        while fails - works > 1:
+            if smaller := less(probe):
+                works, fix = probe, smaller
+            else:
+                fails = probe
+            probe = (works + fails) // 2
+        return fix
+
+    def _try(self, info: WorkloadInfo, remedies: Sequence[Remedy]) -> Fix | None:
+        if self._known_to_fail(info, remedies):
+            return None
+        with self._after(remedies) as tried:
+            return self._confirmed(info, remedies, *tried) if tried else None
+
+    def _known_to_fail(self, info: WorkloadInfo, remedies: Sequence[Remedy]) -> bool:
+        return info.holding is None and info.key not in self._admitted_by.get(_key(remedies), (info.key,))
+
+    @contextmanager
+    def _after(self, remedies: Sequence[Remedy]) -> Iterator[tuple[ScenarioPlan, Played] | None]:
+        """None if the API server or Kueue would refuse the change."""
+        world = self.world
+        undone, nominations = world.journal.undone, world.kueue.scheduler.nominations
+        with world.trial():
+            try:
+                plan = ScenarioPlan(steps=steps_of(remedies, world.snapshot))
+                tried = plan, play(world, plan)
+            except InputError:
+                tried = None
+            events = (event for step in tried[1].events for event in step) if tried else ()
+            self._admitted_by[_key(remedies)] = frozenset(each.info.key for each in events if each.kind == "reserved")
+            yield tried
+        self.trials += 1
+        self.work += world.journal.undone - undone + 10 * (world.kueue.scheduler.nominations - nominations)
+        self.work += _TRIAL_WORK + any(each.stage is Stage.NODES for each in remedies) * 8 * len(
+            world.snapshot.of_kind("Node")
+        )
+
+    def _confirmed(
+        self, info: WorkloadInfo, remedies: Sequence[Remedy], plan: ScenarioPlan, played: Played
+    ) -> Fix | None:
+        world = self.world
+        if info.holding is None or world.kueue.scheduler.loops or world.kueue.workloads.get(info.key) is not info:
+            return None
+        effects = effects_of(world, played, info, self._pods_before)
+        if any(remedy.kind == "move_pods" for remedy in remedies) and effects.harmed:
+            return None
+        if not (placement := _running(world, info)):
+            return None
+        ordered = sorted(remedies, key=lambda remedy: (KINDS.index(remedy.kind), remedy.subject))
+        return Fix(tuple(ordered), plan, played, placement, effects)
+
+    def _with_blocked(self, fix: Fix) -> Fix:
+        """More quota or room blocks nobody; a change of the rules may."""
+        if not any(remedy.stage is Stage.SETTINGS or remedy.kind == "correct_label" for remedy in fix.remedies):
+            return fix
+        key = _key(fix.remedies)
+        if key not in self._blocked_by:
+            self._blocked_by[key] = newly_blocked(self.world, fix.plan)
+        effects = fix.effects._replace(blocked=self._blocked_by[key])
+        return Fix(fix.remedies, fix.plan, fix.played, fix.placement, effects)
+
+
+def _running(world: World, info: WorkloadInfo) -> str:
+    """How sure it is that the workload runs; empty if it does not."""
+    if not info.admitted:
+        with world.trial():
+            world.journal.set(world.kueue, "checks_pass", True)
+            world.kueue.sync_checks(info)
+            world.settle()
+            return "after_checks" if info.admitted and _running(world, info) else ""
+    placement = Verdicts(world).placement(info)
+    if placement.status == "unknown":
+        unseen_nodes = not world.snapshot.lists("Node") or autoscaler(world.snapshot)
+        return "unknown" if unseen_nodes or placement.pods == (placement.placed or 0) else ""
+    return placement.status if placement.status in ("placed", "no_pods") else ""
+
+
+def _unit(remedy: Remedy) -> int:
+    """Amounts are least to one device, node, core or GiB."""
+    return 1000 if remedy.resource == "cpu" else 2**30 if is_bytes(remedy.resource) and remedy.amount > 2**20 else 1
+
+
+def _key(remedies: Sequence[Remedy]) -> object:
+    return tuple((remedy.kind, remedy.say(remedy.amount)) for remedy in remedies)
