@@ -14,9 +14,9 @@ def ineligibility(
     queue: QueueNode, pod_set: PodSetDemand, group: FlavorGroup, flavor: str, topology: bool
 ) -> Blocker | None:
     key = (pod_set, flavor)
-    if key not in queue.eligibility:
-        queue.eligibility[key] = _check(queue, pod_set, group, flavor, topology)
-    return queue.eligibility[key]
+    if key not in queue.memo.eligibility:
+        queue.memo.eligibility[key] = _check(queue, pod_set, group, flavor, topology)
+    return queue.memo.eligibility[key]
 
 
 def _check(queue: QueueNode, pod_set: PodSetDemand, group: FlavorGroup, name: str, topology: bool) -> Blocker | None:

@@ -14,6 +14,7 @@ from planner.admission.queueing import not_queued
 from planner.admission.queues import QueueNode
 from planner.admission.quota import QuotaNode
 from planner.admission.reasons import Blocker
+from planner.admission.screening import could_ever_fit
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Explainer:
         if queue is None or blocker is not None:
             assert blocker is not None
             return Refusal((blocker,), never=blocker.cause not in ("backoff", "on_hold", "gated"))
-        if (hopeless := self._attempts(queue, info, as_if_empty=True)) is not None:
+        if not could_ever_fit(self.cache, queue, info) and (hopeless := self._attempts(queue, info, as_if_empty=True)):
             return Refusal(hopeless, never=True)
         blockers = self._attempts(queue, info, as_if_empty=False)
         head = None if queue.state.pending.is_parked(info) else self.kueue.scheduler.head(queue)
@@ -69,7 +70,7 @@ class Explainer:
         queue, blocker = self._queue_or_blocker(info)
         if queue is None or blocker is not None:
             return self.why(info).never
-        return self._attempts(queue, info, as_if_empty=True) is not None
+        return not could_ever_fit(self.cache, queue, info) and self._attempts(queue, info, as_if_empty=True) is not None
 
     def _queue_or_blocker(self, info: WorkloadInfo) -> tuple[QueueNode | None, Blocker | None]:
         if not info.queued_in and (blocker := not_queued(info, self.cache.snapshot, self.kueue.now)):

@@ -92,6 +92,12 @@ class PendingQueue:
         for key in [key for key in self.heap if key[0] == shape]:
             self._parked[key] = self.heap.pop(key)
 
+    def park_all(self) -> None:
+        self._save()
+        self._failed_shapes.update(key[0] for key in self.heap)
+        self._parked.update(self.heap)
+        self.heap = {}
+
     def retry(self) -> None:
         self._save()
         self._failed_shapes = set()

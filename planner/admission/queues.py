@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from planner.admission.info import WorkloadInfo
@@ -17,6 +17,7 @@ from planner.snapshot.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from planner.admission.reasons import Blocker
+    from planner.admission.screening import Option
 
 MULTIKUEUE_CONTROLLER = "kueue.x-k8s.io/multikueue"
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
@@ -50,6 +51,18 @@ class QueueState:
 class FlavorGroup:
     covered: frozenset[str]
     flavors: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Memo:
+    """What depends only on a workload's shape and a queue's flavors, shared by the queues that list the same ones."""
+
+    eligibility: dict[object, Blocker | None] = field(default_factory=dict)
+    options: dict[object, tuple[Option, ...] | None] = field(default_factory=dict)
+
+
+def _memos(_: Snapshot) -> dict[object, Memo]:
+    return {}
 
 
 class QueueNode(QuotaNode):
@@ -91,7 +104,13 @@ class QueueNode(QuotaNode):
         self.multikueue = MULTIKUEUE_CONTROLLER in self._controllers.values()
         self.inactive = "; ".join(self._problems(snapshot, rules))
         """Why it admits nothing; empty while it is active."""
-        self.eligibility: dict[object, Blocker | None] = {}
+        layout = (
+            tuple((group.covered, group.flavors) for group in groups),
+            rules.topology,
+            rules.ignore_undeclared,
+            rules.fungibility,
+        )
+        self.memo = snapshot.derived(_memos, "ResourceFlavor", "Topology").setdefault(layout, Memo())
 
     def provisions(self, flavor: str) -> bool:
         """Whether a ProvisioningRequest check guards the flavor."""

@@ -11,6 +11,7 @@ from planner.admission.nominate import Nomination, precheck
 from planner.admission.ordering import Entry
 from planner.admission.queues import QueueNode
 from planner.admission.quota import QuotaNode
+from planner.admission.screening import park_if_none_can_act
 from planner.admission.ties import Ties
 
 if TYPE_CHECKING:
@@ -55,7 +56,10 @@ class Scheduler:
     def run(self) -> None:
         seen: dict[QuotaNode, set[object]] = {}
         awake = self._roots(self.journal.drain(self._awake) | self.journal.drain(self.blocked))
+        witness: WorkloadInfo | bool = True
         while awake:
+            if self._worth_screening(witness):
+                witness = park_if_none_can_act(self.cache, list(awake | self._roots(self._watching_nodes))) or False
             heads = {root: found for root in awake if (found := self._heads(root))}
             if any(queue.topology_levels for found in heads.values() for queue, _ in found):
                 heads |= {root: self._heads(root) for root in self._roots(self._watching_nodes) if root not in heads}
@@ -74,6 +78,12 @@ class Scheduler:
                 for root in heads
                 if root not in progressed and self._signature(self._heads(root)) not in seen[root]
             }
+
+    def _worth_screening(self, witness: WorkloadInfo | bool) -> bool:
+        """At first, and then whenever the workload that could last act has left the heap."""
+        if isinstance(witness, bool):
+            return witness
+        return not witness.queued_in or self.cache.state(witness.queued_in).pending.is_parked(witness)
 
     def _roots(self, cluster_queues: dict[str, None]) -> dict[QuotaNode, None]:
         queues = self.cache.forest.queues

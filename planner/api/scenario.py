@@ -107,9 +107,9 @@ class Scenario:
         """Edit any field of a queue, flavor or the like by a merge patch, in which None removes a field."""
         return self._step("patch", **_references(kind, name, namespace)[0], merge=merge)
 
-    def requeue(self, *cluster_queues: Names, workloads: Names = ()) -> Scenario:
+    def requeue(self, *names: Names, cluster_queues: Names = (), workloads: Names = ()) -> Scenario:
         """Admit workloads afresh, by default all of them: until then, those with quota keep their old charge."""
-        return self._step("requeue", cluster_queues=_flat(cluster_queues), workloads=workloads)
+        return self._step("requeue", cluster_queues=_flat((*names, cluster_queues)), workloads=workloads)
 
     def wake(self) -> Scenario:
         """Retry every waiting workload, as any of Kueue's retry events would."""
@@ -138,16 +138,16 @@ class Scenario:
         limits = {"borrowing_limit": borrowing_limit, "lending_limit": lending_limit}
         return self._step("set_quota", **owner, nominal=nominal, **limits)
 
-    def exclude(self, *prefixes: Names, cluster_queues: Names = ()) -> Scenario:
+    def exclude(self, *names: Names, prefixes: Names = (), cluster_queues: Names = ()) -> Scenario:
         """Stop charging the resources with these prefixes.
 
         With `cluster_queues` (`"*"` for all) it is set on those queues alone, which Kueue has not released.
         """
-        return self._step("exclude", prefixes=_flat(prefixes), cluster_queues=cluster_queues)
+        return self._step("exclude", prefixes=_flat((*names, prefixes)), cluster_queues=cluster_queues)
 
-    def unexclude(self, *prefixes: Names, cluster_queues: Names = ()) -> Scenario:
+    def unexclude(self, *names: Names, prefixes: Names = (), cluster_queues: Names = ()) -> Scenario:
         """Take prefixes off the configuration's list of exclusions, or off those of `cluster_queues`."""
-        return self._step("unexclude", prefixes=_flat(prefixes), cluster_queues=cluster_queues)
+        return self._step("unexclude", prefixes=_flat((*names, prefixes)), cluster_queues=cluster_queues)
 
     def transform(
         self,
@@ -160,9 +160,9 @@ class Scenario:
         """Charge each unit of `input` as `outputs`, in place of any transformation that it has."""
         return self._step("transform", input=input, outputs=outputs, strategy=strategy, multiply_by=multiply_by)
 
-    def remove_transformation(self, *inputs: Names) -> Scenario:
+    def remove_transformation(self, *names: Names, inputs: Names = ()) -> Scenario:
         """Remove the transformations of these resources."""
-        return self._step("remove_transformation", inputs=_flat(inputs))
+        return self._step("remove_transformation", inputs=_flat((*names, inputs)))
 
     def map_device_classes(
         self, name: str, device_classes: Names, *, sources: Sequence[Mapping[str, Any]] = ()
@@ -222,39 +222,47 @@ class Scenario:
         """
         return self._step("add_nodes", count=count, like=like, **node)
 
-    def remove_nodes(self, *nodes: Names, **choice: Any) -> Scenario:
+    def remove_nodes(self, *names: Names, nodes: Names = (), **choice: Any) -> Scenario:
         """Take nodes and their pods away. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
-        return self._step("remove_nodes", nodes=_flat(nodes), **choice)
+        return self._step("remove_nodes", nodes=_flat((*names, nodes)), **choice)
 
-    def fail(self, *nodes: Names, **choice: Any) -> Scenario:
+    def fail(self, *names: Names, nodes: Names = (), **choice: Any) -> Scenario:
         """Make nodes NotReady and lose their pods. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
-        return self._step("fail", nodes=_flat(nodes), **choice)
+        return self._step("fail", nodes=_flat((*names, nodes)), **choice)
 
-    def drain(self, *nodes: Names, **choice: Any) -> Scenario:
+    def drain(self, *names: Names, nodes: Names = (), **choice: Any) -> Scenario:
         """Cordon nodes and evict their pods. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
-        return self._step("drain", nodes=_flat(nodes), **choice)
+        return self._step("drain", nodes=_flat((*names, nodes)), **choice)
 
-    def cordon(self, *nodes: Names, **choice: Any) -> Scenario:
+    def cordon(self, *names: Names, nodes: Names = (), **choice: Any) -> Scenario:
         """Keep new pods off nodes. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
-        return self._step("cordon", nodes=_flat(nodes), **choice)
+        return self._step("cordon", nodes=_flat((*names, nodes)), **choice)
 
-    def uncordon(self, *nodes: Names, **choice: Any) -> Scenario:
+    def uncordon(self, *names: Names, nodes: Names = (), **choice: Any) -> Scenario:
         """Let new pods onto nodes again. Choose by name, `selector`, `rack`, `block`, `zone` and `count`."""
-        return self._step("uncordon", nodes=_flat(nodes), **choice)
+        return self._step("uncordon", nodes=_flat((*names, nodes)), **choice)
 
     def label_nodes(
-        self, *nodes: Names, labels: Mapping[str, str] | None = None, remove: Names = (), **choice: Any
+        self,
+        *names: Names,
+        nodes: Names = (),
+        labels: Mapping[str, str] | None = None,
+        remove: Names = (),
+        **choice: Any,
     ) -> Scenario:
         """Set `labels` on nodes, or `remove` some by key. Choose nodes as for `drain`."""
-        return self._step("label_nodes", nodes=_flat(nodes), labels=labels, remove=remove, **choice)
+        return self._step("label_nodes", nodes=_flat((*names, nodes)), labels=labels, remove=remove, **choice)
 
-    def taint_nodes(self, *nodes: Names, taints: Names = (), remove: Names = (), **choice: Any) -> Scenario:
+    def taint_nodes(
+        self, *names: Names, nodes: Names = (), taints: Names = (), remove: Names = (), **choice: Any
+    ) -> Scenario:
         """Add `taints` such as `"key=value:NoSchedule"`, or `remove` some by key. Choose nodes as for `drain`."""
-        return self._step("taint_nodes", nodes=_flat(nodes), taints=taints, remove=remove, **choice)
+        return self._step("taint_nodes", nodes=_flat((*names, nodes)), taints=taints, remove=remove, **choice)
 
     def repartition(
         self,
-        *nodes: Names,
+        *names: Names,
+        nodes: Names = (),
         config: str = "",
         profiles: Mapping[str, int] | None = None,
         gpus: Mapping[int, Mapping[str, int]] | None = None,
@@ -267,7 +275,7 @@ class Scenario:
         `strategy` is the device plugin's: `single` or `mixed`.
         """
         layout = {"config": config, "profiles": profiles, "gpus": gpus, "strategy": strategy}
-        return self._step("repartition", nodes=_flat(nodes), **layout, **choice)
+        return self._step("repartition", nodes=_flat((*names, nodes)), **layout, **choice)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scenario) and self._plan == other._plan

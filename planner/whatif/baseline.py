@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from planner.snapshot.collector import collector_paused
+from planner.topology.fleet import fleet
 from planner.whatif.world import World
 
 
@@ -15,4 +16,7 @@ def settled(world: World) -> World:
             unchanged = (events, pods) == (len(world.kueue.events), len(world.pods.touched))
         baseline = world if unchanged else World(world.loaded)
         baseline.settle()
+        # Built with the baseline, so that the first what-if is as quick as the next.
+        fleet(baseline.snapshot)
+        baseline.kueue.cache.topology.prepare()
     return baseline

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -76,16 +76,19 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
         with world.trial():
             played = play(world, plan, after_step)
             after, ended = _standings_after(world, start)
-            prospects = _prospects(world, start.snapshot, after)
+            touched = {info for info, _ in after.values()}
+            bystanders = [info for info in _waiting_under_new_rules(world, start.snapshot) if info not in touched]
+            hopeless = _hopeless(world, bystanders)
             removed = [pod for pod in world.pods.touched[start.pods :] if world.pods.by_key.get(pod.key) is not pod]
             losses = list(_losses(world, played))
             caveats = [*played.caveats, *world.caveats[start.caveats :], *engine_caveats(world, start.ties)]
             caveats += workload_caveats(world, (info for info, _ in after.values() if info))
             settled = not world.kueue.scheduler.loops
         verdicts = Verdicts(world)
-        for name, (waiting, standing) in prospects.items():
-            if waiting.holding is None and verdicts.explainer.never(waiting) != standing.never:
-                after[name] = waiting, standing._replace(gpus=verdicts.gpus(waiting))
+        for waiting in hopeless.keys() ^ _hopeless(world, bystanders).keys():
+            standing = Standing.of(verdicts, waiting, explained=False)
+            reason = hopeless.get(waiting, "")
+            after[world.owners.id_of(waiting)] = waiting, standing._replace(never=waiting in hopeless, reason=reason)
         last_loss = {loss.workload: loss for loss in losses}
         changes, gpus = [], {}
         for name, (info, standing) in after.items():
@@ -127,14 +130,10 @@ def _waiting_under_new_rules(world: World, before: Snapshot) -> list[WorkloadInf
     return [info for info in waiting if info.queued_in in near]
 
 
-def _prospects(world: World, before: Snapshot, known: Container[str]) -> dict[str, tuple[WorkloadInfo, Standing]]:
-    explainer, found = Verdicts(world).explainer, {}
-    for info in _waiting_under_new_rules(world, before):
-        if (name := world.owners.id_of(info)) not in known:
-            never = explainer.never(info)
-            reason = explainer.why(info).message if never else ""
-            found[name] = info, Standing("pending", world.kueue.cluster_queue_of(info), never=never, reason=reason)
-    return found
+def _hopeless(world: World, waiting: Iterable[WorkloadInfo]) -> dict[WorkloadInfo, str]:
+    """Those that can never run, with the reason."""
+    explainer = Verdicts(world).explainer
+    return {info: explainer.why(info).message for info in waiting if info.holding is None and explainer.never(info)}
 
 
 def _standings_after(

@@ -24,10 +24,10 @@ ADVANTAGE, NO_ADVANTAGE, OWN_QUEUE = range(3)
 
 def classic_victims(search: Search) -> list[Victim]:
     queue = search.queue
-    sources = _borrowers(search)
-    with_advantage, others = (any(next(search.candidates(each), None) for each, _ in found) for found in sources)
     never_borrows = queue.spec.preemption.borrow_within_cohort.policy == "Never"
     at_nominal = any(queue.usage.get(pair, 0) >= queue.nominal.get(pair, 0) for pair in search.contested)
+    sources = _borrowers(search, only_with_advantage=never_borrows and at_nominal)
+    with_advantage, others = (any(next(search.candidates(each), None) for each, _ in found) for found in sources)
     passes: tuple[bool, ...]
     if not (with_advantage or others) or (never_borrows and at_nominal):
         passes = (True,)
@@ -43,7 +43,7 @@ def classic_victims(search: Search) -> list[Victim]:
     return []
 
 
-def _borrowers(search: Search) -> tuple[list[Source], list[Source]]:
+def _borrowers(search: Search, *, only_with_advantage: bool) -> tuple[list[Source], list[Source]]:
     """The queues over which the preemptor has the hierarchical advantage, and the others."""
     found: tuple[list[Source], list[Source]] = ([], [])
     node: QuotaNode = search.queue
@@ -53,7 +53,8 @@ def _borrowers(search: Search) -> tuple[list[Source], list[Source]]:
     while node.parent is not None:
         advantage = advantage or not any(node.borrows(pair, each) for pair, each in remaining.items())
         remaining = {pair: max(each - node.kept_and_free(pair), 0) for pair, each in remaining.items()}
-        _collect(search, node.parent, node, node.parent, found[ADVANTAGE if advantage else NO_ADVANTAGE])
+        if advantage or not only_with_advantage:
+            _collect(search, node.parent, node, node.parent, found[ADVANTAGE if advantage else NO_ADVANTAGE])
         node = node.parent
     return found
 

@@ -71,6 +71,12 @@ class TopologyCache:
             self._on_host, self._when_empty = {}, {}
             self._sharing = frozenset(name for name, flavor in layout.flavors.items() if handled and flavor.by_host)
 
+    def prepare(self) -> None:
+        """Build now what is otherwise built on first use, for the flavors and resources that workloads hold."""
+        for flavor, ledger in list(self._booked.items()):
+            if flavor in self._layout.flavors:
+                self._capacity(flavor).columns(list(ledger.held))
+
     def levels(self, flavor: str) -> tuple[str, ...]:
         """Widest first; empty unless the flavor names a Topology that exists."""
         known = self._layout.flavors.get(flavor)
