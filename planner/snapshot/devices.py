@@ -15,14 +15,20 @@ from planner.snapshot.snapshot import Snapshot
 class DeviceIndex:
     """Building it costs a step per slice; devices are looked at on demand."""
 
-    def __init__(self, slices: Iterable[ResourceSlice]) -> None:
-        self.slices = [PublishedSlice(item) for item in sorted(slices, key=lambda item: item.metadata.name)]
+    def __init__(self, slices: Iterable[ResourceSlice], earlier: DeviceIndex | None = None) -> None:
+        """What `earlier` has learnt about the slices and pools that are unchanged is kept."""
+        kept = {id(item.slice): item for item in earlier.slices} if earlier else {}
+        ordered = sorted(slices, key=lambda item: item.metadata.name)
+        self.slices: list[PublishedSlice] = [kept.get(id(item)) or PublishedSlice(item) for item in ordered]
         """All of them by name, stale generations included."""
         grouped: dict[PoolId, list[PublishedSlice]] = {}
         for item in self.slices:
             grouped.setdefault((item.spec.driver, item.spec.pool.name), []).append(item)
-        self.pools: dict[PoolId, Pool] = {id: Pool(grouped[id]) for id in sorted(grouped)}
-        self.matching = Matching()
+        self.pools: dict[PoolId, Pool] = {}
+        for key, own in sorted(grouped.items()):
+            pool = earlier.pools.get(key) if earlier else None
+            self.pools[key] = pool if pool and {*pool.slices, *pool.stale_slices} == set(own) else Pool(own)
+        self.matching: Matching = earlier.matching if earlier else Matching()
         self._local: dict[str, list[Pool]] = {}
         self._attached: list[Pool] = []
         for pool in self.pools.values():
@@ -35,7 +41,7 @@ class DeviceIndex:
 
     @property
     def evaluations(self) -> int:
-        """How many times a selector has been run on this index."""
+        """How many times a selector has been run, here or on an index that shares slices with this one."""
         return self.matching.evaluations
 
     def device(self, id: DeviceId) -> PublishedDevice | None:
@@ -77,7 +83,16 @@ def device_index(snapshot: Snapshot) -> DeviceIndex:
 
 
 def _build_index(snapshot: Snapshot) -> DeviceIndex:
-    return DeviceIndex(snapshot.all(ResourceSlice).values())
+    first = snapshot.derived(_first_index)
+    index = DeviceIndex(snapshot.all(ResourceSlice).values(), first[0] if first else None)
+    if not first:
+        first.append(index)
+    return index
+
+
+def _first_index(_: Snapshot) -> list[DeviceIndex]:
+    """Shared by every later copy of the snapshot, so that a change of slices costs only those slices."""
+    return []
 
 
 def extended_resource_classes(snapshot: Snapshot) -> dict[str, DeviceClass]:

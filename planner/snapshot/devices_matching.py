@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
+from weakref import WeakKeyDictionary
 
 from planner.cel.device import AttributeValue, DeviceView, Read, by_domain
 from planner.cel.errors import EvaluationError, SelectorError
@@ -14,6 +16,8 @@ from planner.kube.dra import Device
 from planner.snapshot.devices_pools import PublishedDevice, PublishedSlice
 
 Verdict = bool | SelectorError
+Chain = tuple[tuple[str, ...], bool]
+"""Expressions, and whether sharing is hidden from them."""
 
 
 class Match(NamedTuple):
@@ -73,15 +77,18 @@ class _Expression:
         self.hide_sharing = hide_sharing
         self.answers: dict[Hashable, Verdict] = {}
 
-    def verdicts(self, devices: list[PublishedDevice], driver: str, bad_versions: bool) -> list[Verdict]:
-        specs = [device.spec for device in devices]
-        columns = [_column(read, driver, specs) for read in self.selector.reads.parts]
+    def verdicts(self, item: PublishedSlice, positions: Sequence[int], bad_versions: bool) -> list[Verdict]:
+        specs = list(map(item.spec.devices.__getitem__, positions))
+        columns = [_column(read, item.spec.driver, specs) for read in self.selector.reads.parts]
         columns.append([_bad_version(spec) for spec in specs] if bad_versions else [None] * len(specs))
         keys = list(zip(*columns, strict=True))
-        for key, device in dict(zip(keys, devices, strict=True)).items():
-            if key not in self.answers:
-                self.answers[key] = self._evaluate(device)
-        return list(map(self.answers.__getitem__, keys))
+        found = list(map(self.answers.get, keys))
+        if None in found:
+            for key, position in zip(keys, positions, strict=True):
+                if key not in self.answers:
+                    self.answers[key] = self._evaluate(item.device(position))
+            return list(map(self.answers.__getitem__, keys))
+        return cast("list[Verdict]", found)
 
     def _evaluate(self, device: PublishedDevice) -> Verdict:
         try:
@@ -98,13 +105,22 @@ def _bad_version(device: Device) -> str | None:
     return next((version for version in versions if version is not None and not _is_version(version)), None)
 
 
+@dataclass
+class _Known:
+    """What has been learnt about one slice."""
+
+    bad_versions: bool
+    passing: dict[Chain, dict[int, SelectorError | None]] = field(default_factory=dict)
+    """By position, the devices that pass a chain or fail on it."""
+    matches: dict[Chain, list[Match]] = field(default_factory=dict)
+
+
 class Matching:
-    """Remembers every answer for one set of slices."""
+    """Remembers every answer for as long as its slice is in use."""
 
     def __init__(self) -> None:
         self._expressions: dict[tuple[str, bool], _Expression] = {}
-        self._matches: dict[tuple[tuple[str, ...], bool, PublishedSlice], list[Match]] = {}
-        self._bad_versions: dict[PublishedSlice, bool] = {}
+        self._known: WeakKeyDictionary[PublishedSlice, _Known] = WeakKeyDictionary()
 
     @property
     def evaluations(self) -> int:
@@ -130,36 +146,40 @@ class Matching:
         With `hide_sharing`, `device.allowMultipleAllocations` is false, as it is for Kueue. Raises CompileError.
         """
         hide_sharing = hide_sharing and any("allowMultipleAllocations" in text for text in expressions)
-        key = expressions, hide_sharing, item
-        matches = self._matches.get(key)
+        known = self._known.get(item)
+        if known is None:
+            known = self._known[item] = _Known(_has_bad_versions(item))
+        matches = known.matches.get((expressions, hide_sharing))
         if matches is None:
-            if expressions:
-                earlier = self.in_slice(expressions[:-1], item, hide_sharing=hide_sharing)
-                matches = self._narrow(earlier, self._compiled(expressions[-1], hide_sharing), item)
-            else:
-                matches = [Match(device) for device in item.devices]
-            self._matches[key] = matches
+            passing = self._passing(expressions, hide_sharing, item, known)
+            matches = [Match(item.device(position), error) for position, error in passing.items()]
+            known.matches[expressions, hide_sharing] = matches
         return matches
 
-    def _narrow(self, matches: list[Match], expression: _Expression, item: PublishedSlice) -> list[Match]:
-        passed = [match.device for match in matches if match.error is None]
-        verdicts = expression.verdicts(passed, item.spec.driver, self._has_bad_versions(item))
-        if len(passed) < len(matches):
-            pending = iter(verdicts)
-            verdicts = [match.error or next(pending) for match in matches]
-        return [
-            match if verdict is True else Match(match.device, verdict)
-            for match, verdict in zip(matches, verdicts, strict=True)
-            if verdict is not False
-        ]
+    def _passing(
+        self, expressions: tuple[str, ...], hide_sharing: bool, item: PublishedSlice, known: _Known
+    ) -> dict[int, SelectorError | None]:
+        """By position, because wrapping every device would cost more than the rest of a scan."""
+        if not expressions:
+            return dict.fromkeys(range(len(item.spec.devices)))
+        if (expressions, hide_sharing) not in known.passing:
+            passing = dict(self._passing(expressions[:-1], hide_sharing, item, known))
+            positions = [position for position, error in passing.items() if error is None]
+            verdicts = self._compiled(expressions[-1], hide_sharing).verdicts(item, positions, known.bad_versions)
+            for position, verdict in zip(positions, verdicts, strict=True):
+                if verdict is False:
+                    del passing[position]
+                elif verdict is not True:
+                    passing[position] = verdict
+            known.passing[expressions, hide_sharing] = passing
+        return known.passing[expressions, hide_sharing]
 
     def _compiled(self, expression: str, hide_sharing: bool) -> _Expression:
         if (expression, hide_sharing) not in self._expressions:
             self._expressions[expression, hide_sharing] = _Expression(expression, hide_sharing)
         return self._expressions[expression, hide_sharing]
 
-    def _has_bad_versions(self, item: PublishedSlice) -> bool:
-        if item not in self._bad_versions:
-            versions = {attribute.version for device in item.spec.devices for attribute in device.attributes.values()}
-            self._bad_versions[item] = not all(version is None or _is_version(version) for version in versions)
-        return self._bad_versions[item]
+
+def _has_bad_versions(item: PublishedSlice) -> bool:
+    versions = {attribute.version for device in item.spec.devices for attribute in device.attributes.values()}
+    return not all(version is None or _is_version(version) for version in versions)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TypeVar
 
@@ -100,10 +100,17 @@ class PublishedSlice:
 
     def __init__(self, slice: ResourceSlice) -> None:
         self.slice, self.spec = slice, slice.spec
+        self._wrapped: dict[int, PublishedDevice] = {}
+
+    def device(self, position: int) -> PublishedDevice:
+        found = self._wrapped.get(position)
+        if found is None:
+            found = self._wrapped[position] = PublishedDevice(self.spec.devices[position], self.slice)
+        return found
 
     @cached_property
     def devices(self) -> list[PublishedDevice]:
-        return [PublishedDevice(device, self.slice) for device in self.spec.devices]
+        return list(map(self.device, range(len(self.spec.devices))))
 
     @cached_property
     def places(self) -> tuple[Device | ResourceSliceSpec, ...]:
@@ -165,20 +172,23 @@ class Pool:
 
     def _flaw(self) -> str:
         devices = [device for item in self.slices for device in item.spec.devices]
-        if name := _repeated(device.name for device in devices):
+        if name := _repeated([device.name for device in devices]):
             return f"it lists the device {name} twice"
-        if name := _repeated(counters.name for item in self.slices for counters in item.spec.shared_counters):
+        if name := _repeated([counters.name for item in self.slices for counters in item.spec.shared_counters]):
             return f"it lists the counter set {name} twice"
+        names = {name: set(counters) for name, counters in self.counter_sets.items()}
         for device in devices:
             for consumption in device.consumes_counters:
-                known = self.counter_sets.get(consumption.counter_set)
+                known = names.get(consumption.counter_set)
                 if known is None:
                     return f"device {device.name} consumes the unknown counter set {consumption.counter_set}"
-                if not consumption.counters.keys() <= known.keys():
-                    unknown = min(consumption.counters.keys() - known.keys())
+                if not known.issuperset(consumption.counters):
+                    unknown = min(consumption.counters.keys() - known)
                     return f"device {device.name} consumes the unknown counter {unknown} of {consumption.counter_set}"
         return ""
 
 
-def _repeated(names: Iterable[str]) -> str:
+def _repeated(names: list[str]) -> str:
+    if len(set(names)) == len(names):
+        return ""
     return next((name for name, times in Counter(names).items() if times > 1), "")
