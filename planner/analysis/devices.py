@@ -53,11 +53,11 @@ def memory_held(snapshot: Snapshot, result: DeviceResult) -> int | None:
 
 def class_of(claim: ClaimRecord, result: DeviceResult) -> str:
     """The DeviceClass through which the claim got this device."""
-    parent, _, alternative = result.request.partition("/")
-    options = (
-        option for request in claim.devices.requests if request.name == parent for option in request.alternatives
-    )
-    return next((option.device_class_name for option in options if not alternative or option.name == alternative), "")
+    for request in claim.devices.requests:
+        for option in request.alternatives:
+            if result.request == (request.name if request.exactly else f"{request.name}/{option.name}"):
+                return option.device_class_name
+    return ""
 
 
 def holders_of(world: World, claim: ClaimRecord) -> list[str]:

@@ -188,9 +188,10 @@ def _excesses(world: World, info: WorkloadInfo) -> Iterator[tuple[tuple[int, str
 
 
 def _received(charge: RequestCharge, result: DeviceResult, device: PublishedDevice) -> int:
-    if charge.basis == "counter":
-        return counter_of(device, charge.source) or 0
-    if charge.basis == "capacity":
-        amount = result.consumed_capacity.get(charge.source) or device.capacity(charge.source)
-        return amount.value if amount else 0
-    return 1
+    if not charge.source:
+        return 1
+    if charge.basis == "counter" and (drawn := counter_of(device, charge.source)) is not None:
+        return drawn
+    # A pod may get a device that lacks the counter by which it was priced.
+    amount = result.consumed_capacity.get(charge.source) or device.capacity(charge.source)
+    return amount.value if amount else charge.amount // charge.count

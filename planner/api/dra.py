@@ -13,7 +13,7 @@ from planner.analysis.select import CLAUSES, DEVICES, Selection, select
 from planner.analysis.select_templates import TEMPLATES, template_rows
 from planner.api.scenario import Scenario
 from planner.errors import InputError, suggest
-from planner.planning import accounting
+from planner.planning import accounting as compared
 from planner.planning.accounting_schemes import SCHEMES
 from planner.snapshot.caveats import Caveat
 
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from planner.api.cluster import Cluster
 
 _ACCOUNTING_TABLES = {
-    "scheme": accounting.ACCOUNTING,
-    "queue": accounting.ACCOUNTING_QUEUES,
-    "workload": accounting.ACCOUNTING_WORKLOADS,
+    "scheme": compared.ACCOUNTING,
+    "queue": compared.ACCOUNTING_QUEUES,
+    "workload": compared.ACCOUNTING_WORKLOADS,
 }
 
 
@@ -95,39 +95,39 @@ class Dra:
         rows: list[tuple[object, ...]] = []
         for variant, run in runs.items():
             if by == "scheme":
-                rows.append((*variant, *accounting.totals(run.workloads, run.quotas)))
+                rows.append((*variant, *compared.totals(run.workloads, run.quotas)))
             else:
-                rows += ((*variant, *row) for row in (accounting.queue_totals(run) if by == "queue" else run.workloads))
-        summary = self._comparison.obstacle or accounting.summary(runs)
+                rows += ((*variant, *row) for row in (compared.queue_totals(run) if by == "queue" else run.workloads))
+        summary = self._comparison.obstacle or compared.summary(runs)
         return _ACCOUNTING_TABLES[by].frame(rows, caveats, summary=summary)
 
     def equivalent_quotas(self, schemes: str | Sequence[str] = SCHEMES) -> pd.DataFrame:
         """The quotas that `accounting` gives each scheme, derived from today's by GPU memory."""
         runs, caveats = self._runs(schemes, True)
         rows = [(name, *quota) for (name, _), run in runs.items() for quota in run.quotas]
-        return accounting.ACCOUNTING_QUOTAS.frame(rows, caveats)
+        return compared.ACCOUNTING_QUOTAS.frame(rows, caveats)
 
     def scenario(self, scheme: str, *, precheck: bool = True) -> Scenario:
         """The change to a scheme. `cluster.what_if(scenario).to_yaml()` is its Kueue configuration and queues."""
-        return Scenario.of(self._comparison.plan(accounting.scheme_named(scheme), precheck))
+        return Scenario.of(self._comparison.plan(compared.scheme_named(scheme), precheck))
 
     def _selection(self, cel: str | Sequence[str], device_class: str) -> Selection:
         return select(self._cluster._world, [cel] if isinstance(cel, str) else cel, device_class)
 
     @cached_property
-    def _comparison(self) -> accounting.Comparison:
-        return accounting.Comparison(self._cluster._baseline)
+    def _comparison(self) -> compared.Comparison:
+        return compared.Comparison(self._cluster._baseline)
 
     def _runs(
         self, schemes: str | Sequence[str], precheck: bool | None
-    ) -> tuple[dict[tuple[str, bool], accounting.Run], list[Caveat]]:
-        names = [accounting.scheme_named(name) for name in ([schemes] if isinstance(schemes, str) else schemes)]
+    ) -> tuple[dict[tuple[str, bool], compared.Run], list[Caveat]]:
+        names = [compared.scheme_named(name) for name in ([schemes] if isinstance(schemes, str) else schemes)]
         if any(world.journal.interrupted for world in self._cluster._worlds.values()):
             self.__dict__.pop("_comparison", None)
         if obstacle := self._comparison.obstacle:
             return {}, [Caveat("missing", "accounting", obstacle), *self._cluster._caveats]
         checks = (True, False) if precheck is None else (precheck,)
-        runs: dict[tuple[str, bool], accounting.Run] = {}
+        runs: dict[tuple[str, bool], compared.Run] = {}
         caveats = []
         for name, check in product(names, checks):
             try:

@@ -56,6 +56,8 @@ class Target:
 def apportion(budget: Fraction, costs: Mapping[str, int], wanted: Mapping[str, int]) -> dict[str, int]:
     """Whole devices that cost at most the budget, in the proportions wanted; what is left goes to the least served.
 
+    A budget too small for any device still buys the cheapest, so that no quota is rounded away.
+
     >>> apportion(Fraction(80), {"small": 10, "large": 40}, {"small": 4, "large": 1})
     {'small': 4, 'large': 1}
     """
@@ -66,6 +68,8 @@ def apportion(budget: Fraction, costs: Mapping[str, int], wanted: Mapping[str, i
         name = min(affordable, key=lambda name: (Fraction(counts[name], wanted[name]), -costs[name], name))
         counts[name] += 1
         left -= costs[name]
+    if budget and not any(counts.values()):
+        counts[min(counts, key=lambda name: (costs[name], name))] = 1
     return counts
 
 
