@@ -56,6 +56,12 @@ def _options(cache: Cache, queue: QueueNode, demand: Demand) -> tuple[Option, ..
     )
 
 
+def prepare_screening(cache: Cache) -> None:
+    for queue in cache.forest.queues.values():
+        for info in () if queue.inactive else queue.state.pending:
+            options(cache, queue, info.demand)
+
+
 def could_ever_fit(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> bool:
     """True proves that it would be admitted to an empty cluster. False proves nothing."""
     pod_set = info.demand.pod_sets[0]

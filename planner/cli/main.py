@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from planner.cli.common import ANSWERED, BAD_INPUT, BROKEN_PIPE, INTERRUPTED
 from planner.errors import InputError, PlannerError, suggest
+from planner.snapshot.collector import collect_rarely
 
 GROUPS = {
     "Start here": {
@@ -96,6 +97,10 @@ def overview() -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if argv is None:
+        collect_rarely()
+        # Nothing here multiplies matrices, and starting those threads slows numpy's import.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         status = _dispatch(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()

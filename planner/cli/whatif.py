@@ -9,7 +9,6 @@ import argparse
 from typing import TYPE_CHECKING
 
 from planner.cli import common, output
-from planner.snapshot.collector import collector_paused
 
 if TYPE_CHECKING:
     from planner.api.outcome import Outcome
@@ -38,11 +37,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with collector_paused():
-        return _run(args)
-
-
-def _run(args: argparse.Namespace) -> int:
     from planner.api.outcome import Outcome
 
     scenario = _scenario(args)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.kube.core import Node
+from planner.kube.dra import Device, ResourceSliceSpec
 from planner.placement.allocator import allocate
 from planner.placement.claims import Claim
 from planner.placement.demands import Demand, Supply, resolve
@@ -16,6 +17,9 @@ from planner.placement.usage import DeviceUsage
 from planner.snapshot.devices import device_index
 from planner.snapshot.nodes import Column, Mask, node_index
 from planner.snapshot.snapshot import Snapshot
+
+_Tally = tuple[Device | ResourceSliceSpec, list[int]]
+"""A place, with how many of its devices match and how many fail."""
 
 
 class _Reach(NamedTuple):
@@ -27,28 +31,39 @@ def _new_cache(_: Snapshot) -> dict[tuple[str, ...], _Reach]:
     return {}
 
 
+def _new_tallies(_: Snapshot) -> dict[tuple[str, ...], list[_Tally]]:
+    return {}
+
+
+def _tallies(snapshot: Snapshot, selectors: tuple[str, ...]) -> list[_Tally]:
+    """Kept apart from the nodes, so that a change of nodes does not scan the devices again."""
+    cache = snapshot.derived(_new_tallies, "ResourceSlice")
+    if selectors not in cache:
+        # Devices are tallied by the identity of their place, which a whole slice shares as a rule.
+        found: dict[int, _Tally] = {}
+        for device, error in device_index(snapshot).select(selectors):
+            if (tally := found.get(id(device.place))) is None:
+                tally = found[id(device.place)] = (device.place, [0, 0])
+            tally[1][error is not None] += 1
+        cache[selectors] = list(found.values())
+    return cache[selectors]
+
+
 def _reach(snapshot: Snapshot, selectors: tuple[str, ...]) -> _Reach:
     """How many devices match on each node, in use or not, and where a selector fails."""
     cache = snapshot.derived(_new_cache, "Node", "ResourceSlice")
     if selectors not in cache:
         nodes = node_index(snapshot)
         matches, errors = np.zeros(len(nodes), dtype=np.int64), np.zeros(len(nodes), dtype=bool)
-        # Devices are tallied by the identity of their place, which a whole slice shares as a rule.
-        places, tallies = {}, dict[int, list[int]]()
-        for device, error in device_index(snapshot).select(selectors):
-            if (tally := tallies.get(id(device.place))) is None:
-                tally = tallies[id(device.place)] = [0, 0]
-                places[id(device.place)] = device.place
-            tally[error is not None] += 1
-        for key, place in places.items():
+        for place, (matching, failing) in _tallies(snapshot, selectors):
             where: Mask | int | None
             if place.node_name:
                 where = nodes.position.get(place.node_name)
             else:
                 where = nodes.with_affinity(place.node_selector) if place.node_selector or place.all_nodes else None
             if where is not None:
-                matches[where] += tallies[key][0]
-                errors[where] |= tallies[key][1] > 0
+                matches[where] += matching
+                errors[where] |= failing > 0
         cache[selectors] = _Reach(matches, errors)
     return cache[selectors]
 

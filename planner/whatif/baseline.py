@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from planner.admission.screening import prepare_screening
 from planner.snapshot.collector import collector_paused
 from planner.topology.fleet import fleet
+from planner.topology.levels import levels
 from planner.whatif.world import World
 
 
@@ -18,5 +20,7 @@ def settled(world: World) -> World:
         baseline.settle()
         # Built with the baseline, so that the first what-if is as quick as the next.
         fleet(baseline.snapshot)
+        levels(baseline.snapshot)
+        prepare_screening(baseline.kueue.cache)
         baseline.kueue.cache.topology.prepare()
     return baseline
