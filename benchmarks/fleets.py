@@ -154,8 +154,10 @@ class Fleet:
 
     def _other_pods(self, gpu_pods: int, random: Random) -> Iterator[Manifest]:
         """DaemonSets, and small services in the CPU that GPU pods leave."""
-        for host in self.hosts:
-            yield from (self.server.daemon_pod(name, needs, host, BUILT) for name, needs in _DAEMONS.items())
+        for index, host in enumerate(self.hosts):
+            yield from (
+                self.server.daemon_pod(name, needs, host, BUILT, f"{index:05}") for name, needs in _DAEMONS.items()
+            )
         for number in range((PODS_PER_NODE - len(_DAEMONS)) * len(self.hosts) - gpu_pods):
             if number % 20 == 0:
                 app = f"service-{number // 20}"

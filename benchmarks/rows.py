@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ ROWS = {
     "import": Row("import planner", work.import_planner, 0.3, ""),
     "recording": Row("whatif on the 1,000-node recording", work.recording, 0.9, ""),
     "selector": Row("a selector over 40,000 dynamic-MIG GPUs", work.selector, None, ""),
+    "replay": Row("replay Kueue's baseline load", partial(work.replay, "baseline"), 5, ""),
+    "replay-large": Row("replay Kueue's large load", partial(work.replay, "large"), 30, ""),
     "pending": Row("explain 500 waiting workloads", work.pending, 10, fleet=PLANNING_FLEET),
     "fit": Row("the whole fit matrix", work.fit, 10, fleet=PLANNING_FLEET),
     "json.load": Row("Python's json.load, for comparison", work.json_load),

@@ -163,6 +163,15 @@ def fit(path: Path) -> Measurement:
     return measured.noting(f"{len(table):,} cells")
 
 
+def replay(name: str) -> Measurement:
+    from benchmarks import replay_kueue
+
+    measured, did = timed(lambda: replay_kueue.measure(name))
+    _require(did["finished"] == did["workloads"], f"only {did['finished']:,} of {did['workloads']:,} workloads finish")
+    note = f"{did['workloads']:,} workloads finish, after {did['evictions']:,} evictions"
+    return Measurement(did["seconds"], did["cpu_seconds"], measured.peak_mb, note)
+
+
 def selector(nodes: int = 5000) -> Measurement:
     """Every device is an object of its own, with its GPU's UUID. They are made in memory: as JSON they take 5 GB."""
     from msgspec.structs import replace

@@ -168,13 +168,16 @@ class Server:
             status = {"conditions": [refused], "phase": "Pending", "qosClass": "Burstable"}
         return self.stored(manifest("v1", "Pod", name, team, metadata=metadata, spec=spec, status=status), created)
 
-    def daemon_pod(self, daemon: str, needs: tuple[str, str, str], node: str, created: float) -> Manifest:
+    def daemon_pod(
+        self, daemon: str, needs: tuple[str, str, str], node: str, created: float, suffix: str = ""
+    ) -> Manifest:
+        """Random suffixes collide among thousands of nodes, so a large fleet gives its own."""
         team, cpu, memory = needs
         owner = self.stored(manifest("apps/v1", "DaemonSet", daemon, team), 0)
         spec = pod_spec(f"system/{daemon}:1.0", {"cpu": cpu, "memory": memory})
         spec |= {"priority": 2000001000, "priorityClassName": "system-node-critical", "restartPolicy": "Always"}
         spec["tolerations"] = [{"operator": "Exists"}]
-        name = f"{daemon}-{self.suffix(daemon, node)}"
+        name = f"{daemon}-{suffix or self.suffix(daemon, node)}"
         return self.pod(name, team, spec, node, created, labels={"app": daemon}, ownerReferences=owned_by(owner))
 
     def submitted(self, work: Submission, created: float, decision: Admitted | Waiting) -> Iterator[Manifest]:
