@@ -61,7 +61,8 @@ class ContainerResourcePolicy(Model, frozen=True):
     go_memory_limit_percent: int
     memory_limit_multiplier: int | None = None
     memory_limit_percent: int | None = None
-    cpu_limit_policy: Literal["None", "EqualsRequest"] = "None"
+    cpu_limit_policy: Literal["None", "EqualsRequest"] | None = None
+    """Absent acts as `None` does, but the policy then has another hash."""
     containers: tuple[ContainerEntry, ...] | None = None
 
     def __post_init__(self) -> None:

@@ -1,0 +1,296 @@
+"""Whether control planes fit on the management nodes and in Kueue's quota, by running the engine."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec.structs import replace
+
+from planner.admission.info import WorkloadInfo
+from planner.admission.jobs.plan import JobPlan, plan_job
+from planner.kube.convert import convert
+from planner.kube.core import PriorityClass
+from planner.kube.meta import Model, OwnerReference
+from planner.kube.pods import PodSpec, PodTemplate
+from planner.kube.selectors import LabelSelector
+from planner.kube.strict import plain
+from planner.placement.pod import PodNeeds, pod_needs
+from planner.placement.scoring import best_first
+from planner.sizing.hosted import PRIORITY_ANNOTATIONS, Component, HostedCluster
+from planner.sizing.hosted_objects import COMPONENT_LABEL
+from planner.sizing.hypershift import PREFIX
+from planner.snapshot.caveats import Caveat, CaveatKind
+from planner.snapshot.collector import collector_paused
+from planner.snapshot.nodes import Mask, node_index
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.pods import PodRecord
+from planner.whatif.verdicts import Verdicts, autoscaler
+from planner.whatif.world import World
+
+MOST = 1000
+"""Control planes to try, far more than one management cluster is built to host."""
+_OWN_NODES = f"{PREFIX}cluster"
+_OS = "kubernetes.io/os"
+_ANTI_AFFINITY = "pod anti-affinity"
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    cause: str
+    """`nodes`, `quota`, `refused`, or `unknown` where the model cannot tell."""
+    message: str
+
+
+@dataclass(frozen=True)
+class Room:
+    count: int | None = None
+    count_is: str = ""
+    obstacle: Obstacle | None = None
+
+
+class _Term(Model, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+
+
+@dataclass
+class _Launch:
+    """What starting one workload takes, worked out once for all its copies."""
+
+    part: Component
+    namespace: str
+    plan: JobPlan
+    needs: PodNeeds
+    apart: list[str] = field(default_factory=list)
+    """The node labels in which its replicas must differ."""
+
+
+class ManagementCluster:
+    """A world of its own, in which each existing control plane runs at the size that it has."""
+
+    def __init__(self, snapshot: Snapshot, clusters: Sequence[HostedCluster]) -> None:
+        self.caveats: dict[Caveat, None] = {}
+        self.has_nodes = bool(snapshot.of_kind("Node"))
+        self._clusters = clusters
+        parts = [part.object for cluster in clusters for part in cluster.components]
+        self._running = {pod.namespace for pod in snapshot.of_kind("Pod").values()}
+        written = [(item.kind, item.key) for item in parts if not item.metadata.uid]
+        self.world = World(snapshot.changed(remove=written))
+        self.world.settle()
+        for cluster in clusters:
+            if cluster.exists and cluster.namespace not in self._running and not cluster.unknown:
+                self._run(cluster)
+
+    @contextmanager
+    def hosting(self, clusters: Sequence[HostedCluster]) -> Iterator[None]:
+        """The world once the clusters have been resized to these, for the length of the block."""
+        with collector_paused(), self.world.trial():
+            for before, after in zip(self._clusters, clusters, strict=True):
+                if before.exists and before.components is not after.components:
+                    self.resize(before, after)
+            yield
+
+    def room(self, cluster: HostedCluster, most: int = MOST) -> Room:
+        """How many such control planes start in full, one after another, without evicting anything."""
+        if not self.has_nodes or cluster.unknown or not cluster.pods:
+            return Room()
+        if _is_pinned(cluster):
+            message = f"{cluster.name} selects nodes of its own, and new dedicated nodes are not modelled"
+            return Room(obstacle=Obstacle("unknown", message))
+        parts = _largest_first(part for part in cluster.components if part.replicas)
+        launches = [self._launch(cluster.namespace, part, new=True) for part in parts]
+        with self.world.trial():
+            for count in range(most):
+                for launch in launches:
+                    if obstacle := self._start(launch, f"{launch.part.name}-new{count}"):
+                        return Room(count, self._count_is(obstacle), obstacle)
+        return Room(most, "at least" if self.world.pods_known else "unknown", Obstacle("search", "the search stopped"))
+
+    def resize(self, before: HostedCluster, after: HostedCluster) -> tuple[bool | None, Obstacle | None]:
+        """Replace the pods whose size changes. Whether all of them run, and what stops the first that does not."""
+        if not after.components:
+            return None, Obstacle("unknown", "the inputs lack its workloads")
+        if not after.exists:
+            room = self.room(after, 1)
+            obstacle = None if room.count else room.obstacle
+            return (None, obstacle or _NO_NODES) if room.count is None else self._verdict(obstacle)
+        pairs = [(old, new) for old, new in zip(before.components, after.components, strict=True) if new.replicas]
+        pods = self._pods_by_workload(after)
+        running = {name: sum(bool(pod.node) for pod in own) for name, own in pods.items()}
+        changed = [(old, new) for old, new in pairs if old.spec != new.spec or running.get(new.name, 0) < new.replicas]
+        shrinking = [new for old, new in changed if all(n <= old.requests.get(r, 0) for r, n in new.requests.items())]
+        growing = _largest_first(new for _, new in changed if new not in shrinking)
+        obstacles = [self._replace(after, part, pods[part.name]) for part in (*shrinking, *growing)]
+        if changed:
+            message = "Pods are replaced in place. The spare room that a rolling update needs meanwhile is not counted."
+            self._note("not_modelled", "rollout", message)
+        return self._verdict(next(filter(None, obstacles), None))
+
+    def _verdict(self, obstacle: Obstacle | None) -> tuple[bool | None, Obstacle | None]:
+        if obstacle is None:
+            if self.has_nodes and self.world.pods_known:
+                return True, None
+            return None, Obstacle(
+                "unknown", "the inputs lack Pods, so the room is unknown"
+            ) if self.has_nodes else _NO_NODES
+        if obstacle.cause == "nodes" and (scaler := autoscaler(self.world.snapshot)):
+            return None, Obstacle("unknown", f"{obstacle.message}, but {scaler} may add nodes")
+        return False, obstacle
+
+    def _count_is(self, obstacle: Obstacle) -> str:
+        grows = obstacle.cause == "nodes" and autoscaler(self.world.snapshot)
+        if self.world.pods_known:
+            return "at least" if grows else "exact"
+        return "unknown" if grows else "at most"
+
+    def _note(self, kind: CaveatKind, subject: str, message: str) -> None:
+        self.caveats[Caveat(kind, subject, message)] = None
+
+    def _pods_by_workload(self, cluster: HostedCluster) -> defaultdict[str, list[PodRecord]]:
+        prefix, found = f"{cluster.namespace}/", defaultdict[str, list[PodRecord]](list)
+        for pod in [pod for key, pod in self.world.pods.by_key.items() if key.startswith(prefix)]:
+            labels = pod.recorded.metadata.labels if pod.recorded else {}
+            ancestors = self.world.owners.ancestors(cluster.namespace, pod.owner, labels)
+            owners = (key.removeprefix(prefix) for kind, key in ancestors if kind in ("Deployment", "StatefulSet"))
+            found[next(owners, labels.get(COMPONENT_LABEL, ""))].append(pod)
+        return found
+
+    def _run(self, cluster: HostedCluster) -> None:
+        """Start a control plane whose Pods are not in the inputs. Its Workloads would be charged twice."""
+        for _, info in sorted(self.world.kueue.workloads.items()):
+            owner = info.workload.owner
+            if info.namespace == cluster.namespace and owner and owner.kind in ("Pod", "Deployment", "StatefulSet"):
+                self.world.jobs.end(info, "deleted")
+        obstacles = [self._replace(cluster, part, []) for part in _largest_first(cluster.components)]
+        if self.has_nodes and (first := next(filter(None, obstacles), None)):
+            self._note("warning", cluster.name, f"{cluster.name} does not fit as it is: {first.message}.")
+
+    def _replace(self, cluster: HostedCluster, part: Component, pods: list[PodRecord]) -> Obstacle | None:
+        world = self.world
+        owned = world.owners.workloads_of(part.object.kind, f"{cluster.namespace}/{part.name}")
+        for info in dict.fromkeys([*owned, *(pod.workload for pod in pods if pod.workload)]):
+            world.jobs.end(info, "deleted")
+        for pod in pods:
+            if pod.key in world.pods.by_key:
+                world.pods.remove(pod)
+        return self._start(self._launch(cluster.namespace, part, new=False), part.name) if part.replicas else None
+
+    def _launch(self, namespace: str, part: Component, *, new: bool) -> _Launch:
+        snapshot, spec = self.world.snapshot, self._as_scheduled(part.spec, new)
+        raw = {"spec": {"replicas": part.replicas, "template": plain(PodTemplate(part.template.metadata, spec))}}
+        job = replace(part.object, metadata=replace(part.object.metadata, namespace=namespace), raw=raw)
+        refused = any(each.resources.requests_above_limits() for each in (*spec.init_containers, *spec.containers))
+        plan = JobPlan(False) if refused else plan_job(job, snapshot)
+        self.caveats |= dict.fromkeys(plan.caveats)
+        needs = pod_needs(snapshot, namespace, plan.outside[0].template.spec if plan.outside else spec)
+        launch, doubts = _Launch(part, namespace, plan, needs), set(needs.unmodelled) - {_ANTI_AFFINITY}
+        for term in _anti_affinity(part):
+            if term.label_selector and term.label_selector.matches(part.template.metadata.labels):
+                launch.apart.append(term.topology_key)
+            else:
+                doubts.add("anti-affinity to other workloads")
+        if (part.object.raw or {}).get("spec", {}).get("volumeClaimTemplates"):
+            doubts.add("persistent volumes")
+        for doubt in sorted(doubts) if self.has_nodes else ():
+            self._note("not_modelled", doubt, f"Placement leaves out {doubt}, so fewer control planes may fit.")
+        return launch
+
+    def _as_scheduled(self, spec: PodSpec, new: bool) -> PodSpec:
+        if new:  # It would tolerate the taint of its own dedicated nodes, not that of its pattern's.
+            spec = replace(spec, tolerations=tuple(each for each in spec.tolerations if each.key != _OWN_NODES))
+        # Every kubelet sets this label, and hand-written nodes seldom bother.
+        if spec.node_selector.get(_OS) == "linux" and set(node_index(self.world.snapshot).label_codes(_OS)[0]) == {
+            None
+        }:
+            spec = replace(spec, node_selector={key: text for key, text in spec.node_selector.items() if key != _OS})
+        name = spec.priority_class_name
+        if not name or name in self.world.snapshot.all(PriorityClass):
+            return spec
+        if name not in PRIORITY_ANNOTATIONS:  # HyperShift installs its own.
+            self._note("missing", name, f"The PriorityClass {name} is not in the inputs. Pods cannot start without it.")
+        return replace(spec, priority_class_name="")
+
+    def _start(self, launch: _Launch, name: str) -> Obstacle | None:
+        part = launch.part
+        if launch.needs.refused:
+            return Obstacle("refused", f"the API server refuses {part.name}: {launch.needs.refused}")
+        if launch.plan.managed:
+            pods = self._admit(launch, name)
+            if isinstance(pods, Obstacle):
+                return pods
+        else:
+            owner, needs = OwnerReference(part.object.kind, name, controller=True), launch.needs
+            keys = (f"{launch.namespace}/{name}-replica{index}" for index in range(part.replicas))
+            pods = [PodRecord(key, needs.requests, owner=owner, needs=needs) for key in keys]
+        return self._place(launch, pods) if self.has_nodes else None
+
+    def _admit(self, launch: _Launch, name: str) -> list[PodRecord] | Obstacle:
+        """Its pods once Kueue has admitted them, taken off their nodes again so that they can be kept apart."""
+        world, part, mark = self.world, launch.part, len(self.world.kueue.events)
+        if not launch.plan.workloads:
+            return Obstacle("quota", f"Kueue cannot queue {part.name}: {launch.plan.reason}")
+        infos: list[WorkloadInfo] = []
+        for index, workload in enumerate(launch.plan.workloads):
+            owners = (replace(workload.metadata.owner_references[0], name=name),)
+            metadata = replace(workload.metadata, name=f"{name}-replica{index}", owner_references=owners)
+            infos.append(world.jobs.submit(replace(workload, metadata=metadata)))
+        world.step(())
+        for event in world.kueue.events[mark:]:
+            if event.kind == "evicted" and event.by in infos:
+                return Obstacle("quota", f"{part.name} is admitted only by preempting {world.owners.id_of(event.info)}")
+        if waiting := next((info for info in infos if not info.admitted), None):
+            return Obstacle("quota", f"{part.name} waits in Kueue: {Verdicts(world).reason(waiting)}")
+        pods = [pod for info in infos for pod in world.pods.of(info)]
+        for pod in pods:
+            world.pods.remove(pod)
+        return [
+            PodRecord(p.key, p.requests, "", p.workload, p.pod_set, p.domain, p.in_topology, p.owner, None, p.needs)
+            for p in pods
+        ]
+
+    def _place(self, launch: _Launch, records: list[PodRecord]) -> Obstacle | None:
+        pods, index = self.world.pods, node_index(self.world.snapshot)
+        allowed: Mask = index.everything
+        for record in records:
+            needs = pods.needs_of(record)
+            choice = pods.choice(needs, record.domain)
+            feasible = choice.feasible()
+            positions = np.flatnonzero(feasible & allowed)
+            best = best_first(index, pods.load, needs, positions, pods.policy, only_best=True)
+            if not best:
+                apart = f"its {launch.part.replicas} replicas must differ in {' and '.join(launch.apart)}"
+                why = f"{apart}, and too few have room" if feasible.any() else choice.explain().message
+                return Obstacle("nodes", f"{launch.part.name} finds no node: {why}")
+            record.node = index.names[best[0]]
+            pods.add(record)
+            labels = index.nodes[best[0]].metadata.labels
+            for key in launch.apart:
+                if key in labels:
+                    allowed = allowed & ~index.with_labels({key: labels[key]})
+        return None
+
+
+_NO_NODES = Obstacle("unknown", "the inputs hold no Nodes")
+
+
+def _largest_first(parts: Iterable[Component]) -> list[Component]:
+    return sorted(parts, key=lambda part: (-part.requests.get("memory", 0), -part.requests.get("cpu", 0), part.name))
+
+
+def _anti_affinity(part: Component) -> tuple[_Term, ...]:
+    affinity = part.template.spec.affinity
+    terms = affinity.pod_anti_affinity.required if affinity and affinity.pod_anti_affinity else ()
+    return tuple(convert(term, _Term, field=f"{part.object.title}: podAntiAffinity") for term in terms)
+
+
+def _is_pinned(cluster: HostedCluster) -> bool:
+    for part in cluster.components:
+        spec, affinity = part.template.spec, part.template.spec.required_node_affinity
+        terms = affinity.node_selector_terms if affinity else ()
+        if _OWN_NODES in {*spec.node_selector, *(each.key for term in terms for each in term.match_expressions)}:
+            return True
+    return False

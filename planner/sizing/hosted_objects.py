@@ -1,0 +1,328 @@
+"""Finding the hosted clusters and their control planes among a snapshot's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TypeVar
+
+from planner.errors import InputError, suggest
+from planner.kube.convert import convert
+from planner.kube.meta import KubeObject, Model, ObjectMeta
+from planner.kube.pods import Container, Pod, PodTemplate
+from planner.kube.quantity import Quantity, parse_quantity
+from planner.kube.scrub import GO_SETTINGS
+from planner.kube.strict import require
+from planner.sizing import hosted
+from planner.sizing.hosted import COMPUTE, Component, HostedCluster, HostedContainer, Role, Target
+from planner.sizing.hypershift import KIND, MAX_NODES, OPERATOR_DEFAULT, PREFIX, SIZE_LABEL, Sizing, read_sizing
+from planner.sizing.policy import GO_MAX_PROCS, GO_MEMORY_LIMIT, ContainerResourcePolicy, ContainerSettings
+from planner.snapshot.caveats import Caveat
+from planner.snapshot.snapshot import Snapshot
+
+Part = TypeVar("Part")
+
+COMPONENT_LABEL = f"{PREFIX}control-plane-component"
+_CONTROL_PLANE_LABEL = f"{PREFIX}hosted-control-plane"
+_MANAGED_BY = f"{PREFIX}managed-by"
+_POLICY_HASH = f"{PREFIX}container-resource-policy-hash"
+_OVERRIDE = "resource-request-override.hypershift.openshift.io/"
+
+
+class _Variable(Model, frozen=True):
+    name: str = ""
+    value: str | int = "(from a reference)"
+
+
+class _Environment(Model, frozen=True):
+    env: tuple[_Variable, ...] = ()
+
+
+class _Environments(Model, frozen=True):
+    init_containers: tuple[_Environment, ...] = ()
+    containers: tuple[_Environment, ...] = ()
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """What a management cluster hosts, and by which rules."""
+
+    sizing: Sizing
+    clusters: tuple[HostedCluster, ...]
+    caveats: tuple[Caveat, ...] = ()
+
+    def named(self, name: str) -> HostedCluster:
+        """By `namespace/name`, by its name alone, or by the namespace of its control plane."""
+        found = [each for each in self.clusters if name in (each.name, each.namespace, each.name.partition("/")[2])]
+        if len(found) > 1:
+            raise InputError(f"several hosted clusters are named {name!r}", mend=f"Write it as in {found[0].name}.")
+        if not found:
+            mend = suggest(name, (each.name if "/" in name else each.name.split("/")[-1] for each in self.clusters))
+            raise InputError(f"there is no hosted cluster {name!r}", mend=mend or "Add its manifests to the inputs.")
+        return found[0]
+
+    def pattern(self, like: str | None = None) -> HostedCluster | None:
+        """What a new control plane is made like: by default the fullest of those whose defaults are best known."""
+        chosen = self.named(like) if like else _plainest(self.clusters)
+        return hosted.as_new(chosen) if chosen and chosen.components else None
+
+
+def _plainest(clusters: Iterable[HostedCluster]) -> HostedCluster | None:
+    def rank(cluster: HostedCluster) -> tuple[object, ...]:
+        hidden = sum(len(each.hidden) for _, _, each in cluster.targets())
+        return cluster.exists, hidden, -cluster.pods, cluster.name
+
+    return min((each for each in clusters if each.components), key=rank, default=None)
+
+
+def uses_hypershift(snapshot: Snapshot) -> bool:
+    kinds = (KIND, "HostedCluster", "HostedControlPlane")
+    return any(map(snapshot.of_kind, kinds)) or any(map(_is_marked, _workloads(snapshot)))
+
+
+def read_hosting(snapshot: Snapshot) -> Hosting:
+    """A dumped control plane is taken as it is. A hand-written one gets the effects of its class."""
+    caveats: list[Caveat] = []
+    stated = [read_sizing(item) for _, item in sorted(snapshot.of_kind(KIND).items())]
+    if not stated:
+        message = f"The inputs hold no {KIND}, so the classes are the operator's own, which have no effects."
+        caveats.append(Caveat("missing", KIND, message))
+    sizing = stated[0] if stated else OPERATOR_DEFAULT
+    owners = {item.namespace: item for item in snapshot.of_kind("HostedControlPlane").values()}
+    owners |= {
+        f"{item.namespace}-{item.name.replace('.', '-')}": item for item in snapshot.of_kind("HostedCluster").values()
+    }
+    workloads = _control_planes(snapshot, owners, caveats)
+    with_pods = {pod.namespace for pod in snapshot.all(Pod).values()}
+    clusters = []
+    for namespace in sorted({*owners, *workloads}):
+        items = workloads.get(namespace, [])
+        if namespace in owners:
+            cluster = _cluster(snapshot, namespace, owners[namespace])
+        else:
+            exists = namespace in with_pods or any(item.metadata.uid for item in items)
+            cluster = HostedCluster(namespace, namespace, exists=exists)
+            if exists:
+                message = (
+                    f"The inputs hold no HostedCluster for {namespace}, so its class is unknown, and what overrides "
+                    "have set is taken for the defaults."
+                )
+                caveats.append(Caveat("missing", namespace, message))
+        size = sizing.find(cluster.size_class)
+        parts = tuple(_component(item, cluster, size.policy if size else None) for item in items)
+        clusters.append(replace(cluster, components=parts))
+    clusters = _with_shared_defaults(clusters)
+    plainest = _plainest(clusters)
+    settled = [_settled(each, sizing, plainest, caveats) if each.namespace in owners else each for each in clusters]
+    if plainest is None:
+        message = "The inputs hold no Deployments of a hosted control plane, so what a class requests is unknown."
+        caveats.append(Caveat("missing", "control plane", message))
+    return Hosting(sizing, tuple(sorted(settled, key=lambda each: each.name)), tuple(caveats))
+
+
+def _settled(
+    cluster: HostedCluster, sizing: Sizing, plainest: HostedCluster | None, caveats: list[Caveat]
+) -> HostedCluster:
+    if any(part.object.metadata.uid for part in cluster.components):
+        size = sizing.find(cluster.size_class)
+        if size and size.effects.resource_requests and not cluster.overrides:
+            message = (
+                f"{cluster.name} is {size.name} but has none of that class's effects. Only HyperShift's AWS dedicated "
+                "and ARO schedulers apply them; what-ifs assume that one does."
+            )
+            caveats.append(Caveat("warning", cluster.name, message))
+        return cluster
+    if not cluster.components and plainest:
+        cluster = replace(cluster, components=hosted.as_new(plainest).components)
+        message = f"Hosted clusters whose workloads are not in the inputs are taken to be made like {plainest.name}."
+        caveats.append(Caveat("inferred", "control plane", message))
+    size = sizing.find(cluster.size_class) or sizing.choose(cluster.nodes, cluster.annotations)[0]
+    return hosted.resized(cluster, size) if size else hosted.reconciled(cluster, None)
+
+
+def _field(item: KubeObject, path: str, target: type[Part]) -> Part | None:
+    value: object = item.raw
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    try:
+        return None if value is None else convert(value, target, field=path)
+    except InputError as error:
+        raise error.within(file=item.source, object=item.title) from None
+
+
+def _workloads(snapshot: Snapshot) -> list[KubeObject]:
+    found = [*snapshot.of_kind("Deployment").values(), *snapshot.of_kind("StatefulSet").values()]
+    return sorted(found, key=lambda item: (item.key, item.kind))
+
+
+def _is_marked(item: KubeObject) -> bool:
+    template = _field(item, "spec.template.metadata", ObjectMeta) or ObjectMeta()
+    return (
+        item.name == "kube-apiserver"
+        or item.metadata.labels.get(_MANAGED_BY) == "control-plane-operator"
+        or _CONTROL_PLANE_LABEL in template.labels
+        or (item.owner is not None and item.owner.kind == "HostedControlPlane")
+    )
+
+
+def _control_planes(
+    snapshot: Snapshot, owners: Mapping[str, KubeObject], caveats: list[Caveat]
+) -> dict[str, list[KubeObject]]:
+    items = _workloads(snapshot)
+    namespaces = {item.namespace for item in items if item.namespace in owners or _is_marked(item)}
+    if not namespaces and snapshot.of_kind(KIND):
+        namespaces = {item.namespace for item in items if not item.metadata.uid and "kueue" not in item.name}
+        for namespace in sorted(namespaces):
+            message = f"The workloads in {namespace} lack HyperShift's labels, but are taken for a control plane."
+            caveats.append(Caveat("inferred", namespace, message))
+    found: dict[str, list[KubeObject]] = {}
+    for item in items:
+        if item.namespace in namespaces:
+            found.setdefault(item.namespace, []).append(item)
+    return found
+
+
+def _cluster(snapshot: Snapshot, namespace: str, owner: KubeObject) -> HostedCluster:
+    metadata = owner.metadata
+    return HostedCluster(
+        owner.key if owner.kind == "HostedCluster" else namespace,
+        namespace,
+        size_class=metadata.labels.get(SIZE_LABEL, ""),
+        nodes=_node_count(snapshot, namespace, owner),
+        annotations=metadata.annotations,
+        overrides=dict(_overrides(owner)),
+        frozen="it is being deleted" if metadata.deletion_timestamp else "it is paused" * _is_paused(snapshot, owner),
+    )
+
+
+def _is_paused(snapshot: Snapshot, owner: KubeObject) -> bool:
+    until, now = _field(owner, "spec.pausedUntil", str), snapshot.provenance.captured_at
+    if until and now:
+        with suppress(ValueError, TypeError):
+            return datetime.fromisoformat(until) > now
+    return bool(until) and until != "false"
+
+
+def _node_count(snapshot: Snapshot, namespace: str, owner: KubeObject) -> int | None:
+    def count(item: KubeObject, path: str) -> int | None:
+        nodes = _field(item, path, int)
+        if nodes is not None and not 0 <= nodes <= MAX_NODES:
+            problem, mend = f"{nodes} is not a node count", f"Give 0 to {MAX_NODES}."
+            raise InputError(problem, file=item.source, object=item.title, field=path, mend=mend)
+        return nodes
+
+    for plane in snapshot.of_kind("HostedControlPlane").values():
+        if plane.namespace == namespace and (nodes := count(plane, "status.nodeCount")) is not None:
+            return nodes
+    if owner.kind != "HostedCluster" or not snapshot.lists("NodePool"):
+        return None
+    return sum(
+        count(pool, "spec.replicas" if _field(pool, "spec.autoScaling", dict) is None else "status.replicas") or 0
+        for pool in snapshot.of_kind("NodePool").values()
+        if pool.namespace == owner.namespace and _field(pool, "spec.clusterName", str) == owner.name
+    )
+
+
+def _overrides(owner: KubeObject) -> Iterator[tuple[Target, dict[str, Quantity]]]:
+    for key, text in sorted(owner.metadata.annotations.items()):
+        if not key.startswith(_OVERRIDE):
+            continue
+        workload, dot, container = key.removeprefix(_OVERRIDE).partition(".")
+        items = [item.partition("=") for item in text.split(",")]
+        if not (dot and all(equals for _, equals, _ in items)):
+            raise InputError(
+                "HyperShift cannot parse this override",
+                file=owner.source,
+                object=owner.title,
+                field=f"metadata.annotations[{key}]",
+                mend=f"Write it as in `{_OVERRIDE}etcd.etcd: memory=3Gi,cpu=2`.",
+            )
+        requests = {}
+        for resource, _, amount in items:
+            with suppress(InputError):  # HyperShift skips it too, and applies the rest.
+                requests[resource] = parse_quantity(amount)
+        yield (workload, container), requests
+
+
+def _component(item: KubeObject, cluster: HostedCluster, policy: ContainerResourcePolicy | None) -> Component:
+    template = _field(item, "spec.template", PodTemplate) or PodTemplate()
+    variables = _field(item, "spec.template.spec", _Environments) or _Environments()
+    spec, under_policy = template.spec, _POLICY_HASH in template.metadata.annotations
+    listed = (*spec.init_containers, *spec.containers)
+    try:
+        field = "spec.template.spec.containers"
+        require(spec.containers, field, "it has no containers", "Add one.")
+        require(len({each.name for each in listed}) == len(listed), field, "two have one name", "Rename one.")
+    except InputError as error:
+        raise error.within(file=item.source, object=item.title) from None
+    roles: list[Role] = ["sidecar" if each.restart_policy == "Always" else "init" for each in spec.init_containers]
+    roles.extend("regular" for _ in spec.containers)
+    containers = []
+    for each, role, own in zip(listed, roles, (*variables.init_containers, *variables.containers), strict=True):
+        env = {variable.name: str(variable.value) for variable in own.env if variable.name in GO_SETTINGS}
+        target = (item.name, each.name)
+        default_env = dict(env)
+        if under_policy or (target == hosted.API_SERVER and item.metadata.uid and _sets_go_limit(cluster)):
+            default_env.pop(GO_MEMORY_LIMIT, None)
+        if under_policy and policy and (entry := policy.entry(*target)) and entry.go_max_procs:
+            default_env.pop(GO_MAX_PROCS, None)
+        overridden = cluster.overrides.get(target, ()) if item.metadata.uid else ()
+        hidden = frozenset(COMPUTE if under_policy else overridden).intersection(COMPUTE)
+        containers.append(HostedContainer(each.name, role, _settings(each, env), _settings(each, default_env), hidden))
+    replicas, priority = _field(item, "spec.replicas", int), spec.priority_class_name
+    replaced = priority in (cluster.annotations.get(key) for key in hosted.PRIORITY_ANNOTATIONS.values())
+    maker = item.metadata.labels.get(_MANAGED_BY, "control-plane-operator")
+    return Component(
+        item,
+        1 if replicas is None else replicas,
+        template,
+        tuple(containers),
+        priority,
+        hosted.usual_priority_class(item.name) if replaced else priority,
+        covered=under_policy
+        or (maker == "control-plane-operator" and not item.name.startswith(("ovnkube-", "multus-"))),
+        stamp=(hosted.policy_stamp(policy) or b"of a policy that the class no longer has") if under_policy else b"",
+    )
+
+
+def _sets_go_limit(cluster: HostedCluster) -> bool:
+    return hosted.GO_LIMIT_ANNOTATION in cluster.annotations
+
+
+def _settings(container: Container, env: Mapping[str, str]) -> ContainerSettings:
+    return ContainerSettings(container.resources.requests, container.resources.limits, env)
+
+
+def _with_shared_defaults(clusters: list[HostedCluster]) -> list[HostedCluster]:
+    """A default that one control plane hides may show in another."""
+    shown: dict[tuple[Target, str], ContainerSettings] = {}
+    for cluster in sorted(clusters, key=lambda each: each.exists):
+        for target, _, each in cluster.targets():
+            for resource in set(COMPUTE) - each.hidden:
+                shown.setdefault((target, resource), each.default)
+
+    def completed(part: Component, each: HostedContainer) -> HostedContainer:
+        requests, limits, env, hidden = dict(each.default.requests), dict(each.default.limits), each.default.env, set()
+        for resource in sorted(each.hidden):
+            if (other := shown.get(((part.name, each.name), resource))) is None:
+                hidden.add(resource)
+                continue
+            _copy(resource, other.requests, requests)
+            if part.stamp:
+                _copy(resource, other.limits, limits)
+                env = other.env
+        return replace(each, default=ContainerSettings(requests, limits, env), hidden=frozenset(hidden))
+
+    def complete(part: Component) -> Component:
+        return replace(part, containers=tuple(completed(part, each) for each in part.containers))
+
+    return [replace(cluster, components=tuple(map(complete, cluster.components))) for cluster in clusters]
+
+
+def _copy(resource: str, source: Mapping[str, Quantity], target: dict[str, Quantity]) -> None:
+    if resource in source:
+        target[resource] = source[resource]
+    else:
+        target.pop(resource, None)
