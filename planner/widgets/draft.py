@@ -1,0 +1,58 @@
+"""The scenario that a panel is building, always with the outcome that belongs to it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from planner.api.cluster import Cluster
+from planner.api.scenario import Scenario
+from planner.snapshot.snapshot import Snapshot
+from planner.whatif.steps.base import Step
+
+
+@dataclass(frozen=True)
+class Entry:
+    target: Hashable
+    """What the step sets, such as one quota. A step that the panel was started with has None."""
+    step: Step
+
+
+class Draft:
+    """An edit that fails raises, and leaves everything as it was."""
+
+    def __init__(self, cluster: Cluster, start: Scenario) -> None:
+        self.cluster = cluster
+        self._heading = replace(start.plan, name=start.name or "what-if", steps=(), source="")
+        self._adopt([Entry(None, step) for step in start.plan.steps], requeues=False)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """As it is after the last step."""
+        return self.outcome.after.snapshot if self.entries else self.cluster.snapshot
+
+    def step_for(self, target: Hashable) -> Step | None:
+        return next((entry.step for entry in self.entries if entry.target == target), None)
+
+    def put(self, target: Hashable, change: Scenario | None) -> None:
+        """Add the one step of `change`, in place of any for the same target. None takes that step out.
+
+        The cluster settles after each step, so a quota raised and then lowered would keep what the first admitted.
+        """
+        new = [Entry(target, step) for step in change.plan.steps] if change else []
+        at = next((at for at, entry in enumerate(self.entries) if entry.target == target), len(self.entries))
+        self._adopt([*self.entries[:at], *new, *self.entries[at + 1 :]], self.requeues)
+
+    def remove(self, entry: Entry) -> None:
+        self._adopt([other for other in self.entries if other is not entry], self.requeues)
+
+    def clear(self) -> None:
+        self._adopt([], requeues=False)
+
+    def set_requeue(self, requeues: bool) -> None:
+        self._adopt(self.entries, requeues)
+
+    def _adopt(self, entries: list[Entry], requeues: bool) -> None:
+        scenario = Scenario.of(replace(self._heading, steps=tuple(entry.step for entry in entries)))
+        self.outcome = self.cluster.what_if(scenario.requeue() if requeues else scenario)
+        self.entries, self.requeues = entries, requeues

@@ -1,0 +1,183 @@
+"""The what-if panel for JupyterLab."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+
+from planner.api.cluster import Cluster
+from planner.api.outcome import Outcome
+from planner.api.scenario import Scenario
+from planner.api.size_classes import Sizes, catalogue_of
+from planner.errors import InputError, PlannerError
+from planner.files import write_text
+from planner.report import blocks
+from planner.widgets import controls
+from planner.widgets.controls import Action, button, markup, row
+from planner.widgets.draft import Draft
+from planner.widgets.node_forms import FailureForm, MigForm
+from planner.widgets.queue_forms import ExclusionForm, JobsForm, QuotaForm
+from planner.widgets.results import Results
+
+_STYLE = """
+.pl-panel .pl-field { flex-direction: column; align-items: stretch; height: auto; }
+.pl-panel .pl-field > .widget-label { width: auto; height: 20px; line-height: 20px; margin: 0; text-align: left;
+  color: var(--jp-content-font-color2); }
+.pl-panel .pl-field > input, .pl-panel .pl-field > select { flex: none; width: 100%; }
+.pl-panel .widget-html-content { min-width: 0; }
+.pl-panel .pl-scroll, .pl-panel pre.pl-code { max-height: 26em; line-height: 1.5; }
+.pl-panel .pl-stale { opacity: .4; }
+"""
+
+
+def panel(cluster: Cluster, scenario: Scenario | str | os.PathLike[str] | None = None, *, sizes: Sizes = None) -> Panel:
+    """A live what-if panel: quotas, exclusions, size class counts, MIG layouts and failures, before and after.
+
+    Leave it as the last value of a cell in JupyterLab. `scenario` is one to start from, or the path of its file, and
+    `sizes` are the size classes on offer, by default those that ship with the package.
+
+    >>> what_if = planner.panel(planner.load(planner.example_path()), planner.example_path("scenarios/lend-quota"))
+    >>> what_if.outcome.counts()
+    {'admitted': 2}
+    """
+    if not isinstance(cluster, Cluster):
+        raise InputError(f"a {type(cluster).__name__} is not a cluster", mend="Pass what `planner.load` returns.")
+    if not isinstance(scenario, Scenario):
+        scenario = Scenario.load(scenario) if scenario else Scenario()
+    return Panel(Draft(cluster, scenario), sizes)
+
+
+class Panel:
+    """What `planner.panel` returns. Other cells can read its `scenario` and `outcome` at any time."""
+
+    def __init__(self, draft: Draft, sizes: Sizes) -> None:
+        self._draft = draft
+        self._quotas, self._exclusions = QuotaForm(draft, self._attempt), ExclusionForm(draft, self._attempt)
+        self._jobs = JobsForm(draft, self._attempt, catalogue_of(sizes))
+        self._mig, self._failures = MigForm(draft, self._attempt), FailureForm(draft, self._attempt)
+        self._forms = (self._quotas, self._exclusions, self._jobs, self._mig, self._failures)
+        tabs = widgets.Tab([form.widget for form in self._forms], titles=[form.TITLE for form in self._forms])
+        self._message, self._steps = widgets.HTML(), widgets.VBox()
+        self._requeue = widgets.Checkbox(
+            description="Then requeue: admit every workload afresh under the new rules",
+            indent=False,
+            layout=widgets.Layout(width="auto"),
+        )
+        controls.on_change(self._toggle_requeue, self._requeue)
+        self._clear = button("Start over", partial(self._attempt, draft.clear))
+        self._results = Results(draft)
+        self._files = [
+            FileSaver("scenario", lambda: self.scenario.to_yaml()),
+            FileSaver("manifests", lambda: self.outcome.to_yaml()),
+        ]
+        self._saving = row(*(saver.widget for saver in self._files))
+        self._saving.layout.align_items = "flex-start"
+        style = widgets.HTML(f"<style>{blocks.asset('blocks.css')}{_STYLE}</style>", layout={"display": "none"})
+        parts = [style, tabs, self._message, self._steps, row(self._requeue, self._clear), self._saving]
+        self._widget = widgets.VBox([*parts, self._results.widget]).add_class("pl-panel")
+        self._refresh()
+
+    @property
+    def scenario(self) -> Scenario:
+        """The changes that the panel lists."""
+        return self._draft.outcome.scenario
+
+    @property
+    def outcome(self) -> Outcome:
+        """What they do. An edit that was refused changes neither this nor `scenario`."""
+        return self._draft.outcome
+
+    @property
+    def widget(self) -> Any:
+        """The panel as an ipywidgets box, to put in a layout of your own."""
+        return self._widget
+
+    def _attempt(self, edit: Action) -> None:
+        self._message.value = controls.note("Working it out...")
+        self._results.widget.add_class("pl-stale")
+        try:
+            edit()
+        except PlannerError as error:
+            self._complain(str(error))
+        except BaseException as error:
+            self._complain(f"It stopped with {error!r}")
+            raise  # to JupyterLab's log console, for the traceback
+        else:
+            self._refresh()
+            self._message.value = ""
+        finally:
+            self._results.widget.remove_class("pl-stale")
+            self._requeue.value = self._draft.requeues
+
+    def _complain(self, problem: str) -> None:
+        kept = "That edit was not made. The steps and the result below are as they were."
+        self._message.value = markup(blocks.callout(problem[:1].upper() + problem[1:], [kept], "bad"))
+
+    def _toggle_requeue(self) -> None:
+        if self._requeue.value != self._draft.requeues:
+            self._attempt(lambda: self._draft.set_requeue(self._requeue.value))
+
+    def _refresh(self) -> None:
+        old, self._steps.children = self._steps.children, self._step_rows()
+        for line in old:  # ipywidgets keeps every widget alive until it is closed
+            for part in (*line.children, line):
+                part.close()
+        self._clear.disabled = not self.scenario.steps
+        self._saving.layout.display = None if self.scenario.steps else "none"
+        for saver in self._files:
+            saver.reset()
+        self._results.refresh()
+        for form in self._forms:
+            form.refresh()
+
+    def _step_rows(self) -> list[Any]:
+        rows = []
+        for number, entry in enumerate(self._draft.entries, 1):
+            remove = button("Remove", partial(self._attempt, partial(self._draft.remove, entry)))
+            remove.layout.flex = "none"
+            words = widgets.HTML(markup(f"<b>{number}.</b> {blocks.escape(entry.step.describe())}"))
+            rows.append(widgets.HBox([remove, words], layout={"align_items": "baseline"}))
+        return rows
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return {**self._widget._repr_mimebundle_(**options), "text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return f"<What-if panel, live in JupyterLab. {self.outcome.summary()}>"
+
+
+class FileSaver:
+    """Saves to a new file at once, and over an old one only after a second button."""
+
+    def __init__(self, what: str, content: Callable[[], str]) -> None:
+        self._content = content
+        self._confirming: Path | None = None
+        self.path = controls.text(f"File for the {what}", 200, value=f"{what}.yaml")
+        self.save = button(f"Save {what}", self._save)
+        self.replace = button("Replace it", lambda: self._save(over=self._confirming), "danger")
+        self.message = widgets.HTML(layout={"max_width": "420px"})
+        self.widget = widgets.VBox([row(self.path, self.save, self.replace), self.message])
+        controls.on_change(self.reset, self.path)
+
+    def reset(self) -> None:
+        self._confirming, self.replace.layout.display, self.message.value = None, "none", ""
+
+    def _save(self, over: Path | None = None) -> None:
+        self.reset()
+        try:
+            if not self.path.value.strip():
+                raise InputError("The file has no name", mend="Write one, such as plan.yaml.")
+            path = Path(os.path.expanduser(self.path.value.strip())).absolute()
+            if path.is_file() and path != over:
+                self._confirming, self.replace.layout.display = path, None
+                raise InputError(f"{path} exists", mend="Replace it, or choose another name.")
+            write_text(path, self._content())
+        except (OSError, ValueError) as error:
+            self.message.value = markup(f"<b>Not saved.</b> {blocks.escape(str(error))}")
+        else:
+            self.message.value = controls.note(f"Saved {path}")

@@ -1,0 +1,208 @@
+"""The panel's forms for quotas, exclusions and new jobs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ipywidgets as widgets
+
+from planner.api.scenario import Scenario
+from planner.errors import InputError
+from planner.kube.core import PriorityClass
+from planner.kube.queues import ClusterQueue, Cohort, LocalQueue, ResourceQuota, Topology, WorkloadPriorityClass
+from planner.kube.selectors import HOSTNAME
+from planner.sizing.catalogue import Catalogue, default_catalogue
+from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
+from planner.topology.levels import short_name
+from planner.topology.resources import NVIDIA_GPU, is_gpu_resource
+from planner.whatif.steps.configuration import Exclude, Unexclude
+from planner.whatif.steps.jobs import Submit
+from planner.whatif.steps.queues import UNLIMITED
+from planner.widgets import controls
+from planner.widgets.controls import Attempt, button, choice, note, offer, on_change, row, text
+from planner.widgets.draft import Draft
+
+Owner = tuple[str, str]
+"""`cluster_queue` or `cohort`, and its name."""
+
+
+def _quotas(snapshot: Snapshot, owner: Owner) -> dict[tuple[str, str], ResourceQuota]:
+    kind, name = owner
+    found = snapshot.all(Cohort).get(name) if kind == "cohort" else snapshot.all(ClusterQueue).get(name)
+    flavors = [flavor for group in (found.spec.resource_groups if found else ()) for flavor in group.flavors]
+    return {(flavor.name, quota.name): quota for flavor in flavors for quota in flavor.resources}
+
+
+class QuotaForm:
+    TITLE = "Quotas"
+
+    def __init__(self, draft: Draft, attempt: Attempt) -> None:
+        self._draft = draft
+        self.owner, self.flavor = choice("Queue or cohort"), choice("Flavor", width=150)
+        self.resource = choice("Resource", width=220)
+        self.fields = {
+            "nominal": text("Nominal quota"),
+            "borrowing_limit": text("Borrowing limit", placeholder=UNLIMITED),
+            "lending_limit": text("Lending limit", placeholder=UNLIMITED),
+        }
+        self.apply = button("Set quota", lambda: attempt(self._set), "primary")
+        self.hint = widgets.HTML()
+        fields = row(self.owner, self.flavor, self.resource, row(*self.fields.values(), self.apply))
+        self.widget = widgets.VBox([fields, self.hint])
+        on_change(self._offer_flavors, self.owner)
+        on_change(self._offer_resources, self.flavor)
+        on_change(self._fill, self.resource)
+
+    def refresh(self) -> None:
+        snapshot = self._draft.snapshot
+        cohorts = sorted(name for name, cohort in snapshot.all(Cohort).items() if cohort.spec.resource_groups)
+        queues = [(name, ("cluster_queue", name)) for name in sorted(snapshot.all(ClusterQueue))]
+        offer(self.owner, [*queues, *((f"{name} (cohort)", ("cohort", name)) for name in cohorts)])
+        self._offer_flavors()
+
+    def _offered(self) -> dict[tuple[str, str], ResourceQuota]:
+        return _quotas(self._draft.snapshot, self.owner.value) if self.owner.value else {}
+
+    def _offer_flavors(self) -> None:
+        pairs = self._offered()
+        with_gpus = next((flavor for flavor, resource in pairs if is_gpu_resource(resource)), None)
+        offer(self.flavor, dict.fromkeys(flavor for flavor, _ in pairs), with_gpus)
+        self._offer_resources()
+
+    def _offer_resources(self) -> None:
+        resources = [resource for flavor, resource in self._offered() if flavor == self.flavor.value]
+        offer(self.resource, sorted(resources, key=lambda name: (name != NVIDIA_GPU, not is_gpu_resource(name))))
+        self._fill()
+
+    def _values(self, snapshot: Snapshot) -> dict[str, str]:
+        quotas = _quotas(snapshot, self.owner.value) if self.owner.value else {}
+        if (quota := quotas.get((self.flavor.value, self.resource.value))) is None:
+            return {}
+        values = (quota.nominal_quota, quota.borrowing_limit, quota.lending_limit)
+        return {name: "" if value is None else str(value) for name, value in zip(self.fields, values, strict=True)}
+
+    def _fill(self) -> None:
+        now, loaded = self._values(self._draft.snapshot), self._values(self._draft.cluster.snapshot)
+        for name, field in self.fields.items():
+            field.value, field.disabled = now.get(name, ""), not now
+        self.apply.disabled = not now
+        if loaded:
+            said = ", ".join(f"{name.replace('_', ' ')} {value or UNLIMITED}" for name, value in loaded.items())
+            self.hint.value = note(f"In the snapshot: {said}. Leave a limit blank to lift it.")
+        elif self.owner.value:
+            self.hint.value = note("It has no such quota in the snapshot.")
+        else:
+            self.hint.value = note("The snapshot has no ClusterQueues, so there is no quota to change.")
+
+    def _set(self) -> None:
+        now = self._values(self._draft.snapshot)
+        typed = {name: field.value.strip() for name, field in self.fields.items()}
+        if not typed["nominal"]:
+            raise InputError("it is blank", field="nominal quota", mend="Write a quantity such as 8 or 512Gi.")
+        target = ("quota", self.owner.value, self.flavor.value, self.resource.value)
+        earlier = self._draft.step_for(target)
+        changed = {
+            name: value or UNLIMITED
+            for name, value in typed.items()
+            if value != now[name] or getattr(earlier, name, None) is not None
+        }
+        if not changed:
+            raise InputError("these are its values already", mend="Change the nominal quota or a limit.")
+        kind, name = self.owner.value
+        place = {kind: name, "flavor": self.flavor.value, "resource": self.resource.value}
+        self._draft.put(target, Scenario().set_quota(**place, **changed))
+
+
+class ExclusionForm:
+    TITLE = "Exclusions"
+
+    def __init__(self, draft: Draft, attempt: Attempt) -> None:
+        self._draft = draft
+        demands = {info.demand for info in draft.cluster._world.kueue.workloads.values()}
+        requested = {resource for demand in demands for pod_set in demand.pod_sets for resource in pod_set.raw}
+        suggestions = sorted({*requested, *self._excluded("")} - {"pods"})
+        self.prefix = controls.suggesting("Resource prefix", suggestions, 260, placeholder="such as ephemeral-storage")
+        self.scope = choice("Where", width=280)
+        self.exclude = button("Exclude", lambda: attempt(lambda: self._set(excluded=True)), "primary")
+        self.unexclude = button("Stop excluding", lambda: attempt(lambda: self._set(excluded=False)))
+        self.hint = widgets.HTML()
+        self.widget = widgets.VBox([row(self.prefix, self.scope, self.exclude, self.unexclude), self.hint])
+        on_change(self._describe, self.scope)
+
+    def refresh(self) -> None:
+        queues = [(f"{name} alone (a proposal)", name) for name in sorted(self._draft.snapshot.all(ClusterQueue))]
+        offer(self.scope, [("Kueue's configuration", ""), *queues])
+        self._describe()
+
+    def _excluded(self, queue: str) -> tuple[str, ...]:
+        snapshot = self._draft.snapshot
+        if queue:
+            return snapshot.all(ClusterQueue)[queue].spec.exclude_resource_prefixes
+        return tuple(kueue_settings(snapshot).configuration.resources.exclude_resource_prefixes)
+
+    def _describe(self) -> None:
+        listed = ", ".join(self._excluded(self.scope.value)) or "nothing"
+        self.hint.value = note(f"Excluded there now: {listed}. Admitted work keeps its charge until it is requeued.")
+
+    def _set(self, *, excluded: bool) -> None:
+        prefix, queue = self.prefix.value.strip(), self.scope.value
+        if excluded and prefix in self._excluded(queue):
+            raise InputError(f"{prefix!r} is excluded there already")
+        target = ("exclusion", queue, prefix)
+        if isinstance(self._draft.step_for(target), Unexclude if excluded else Exclude):
+            self._draft.put(target, None)
+        else:
+            change = Scenario().exclude if excluded else Scenario().unexclude
+            self._draft.put(target, change(prefix, cluster_queues=[queue] if queue else []))
+
+
+class JobsForm:
+    TITLE = "Size classes"
+
+    def __init__(self, draft: Draft, attempt: Attempt, catalogue: Catalogue) -> None:
+        self._draft, self._catalogue = draft, catalogue
+        self.queue = choice("LocalQueue", width=220)
+        self.size = choice("Size class", catalogue.names, 150)
+        self.size.value = next((size.name for size in catalogue.classes if size.gpus), catalogue.names[0])
+        self.count = text("Jobs", 70, value="1")
+        self.priority, self.topology = choice("Priority", width=140), choice("Topology", width=170)
+        self.apply = button("Set count", lambda: attempt(self._set), "primary")
+        self.hint = widgets.HTML()
+        fields = row(self.queue, self.size, self.priority, self.topology, row(self.count, self.apply))
+        self.widget = widgets.VBox([fields, self.hint])
+        on_change(self._fill, self.queue, self.size, self.priority, self.topology)
+
+    def refresh(self) -> None:
+        snapshot = self._draft.snapshot
+        feeds = {key: queue.spec.cluster_queue for key, queue in sorted(snapshot.all(LocalQueue).items())}
+        offer(self.queue, [(key if key.startswith(f"{fed}/") else f"{key} ({fed})", key) for key, fed in feeds.items()])
+        classes = {*snapshot.all(WorkloadPriorityClass)} or {
+            name for name in snapshot.all(PriorityClass) if not name.startswith("system-")
+        }
+        offer(self.priority, [("the default", ""), *sorted(classes)])
+        labels = dict.fromkeys(label for each in snapshot.all(Topology).values() for label in each.levels)
+        domains = [(f"one {'node' if label == HOSTNAME else short_name(label)}", label) for label in labels]
+        offer(self.topology, [("as the class says", ""), *(["unconstrained"] if labels else []), *domains])
+        self._fill()
+
+    @property
+    def _target(self) -> tuple[str, ...]:
+        return ("jobs", self.queue.value, self.size.value, self.priority.value, self.topology.value)
+
+    def _fill(self) -> None:
+        if isinstance(earlier := self._draft.step_for(self._target), Submit):
+            self.count.value = str(earlier.count)
+        self.apply.disabled = self.queue.value is None
+        if self.apply.disabled:
+            self.hint.value = note("The snapshot has no LocalQueues, so there is nowhere to submit jobs.")
+        else:
+            shape = self._catalogue.named(self.size.value).summary()
+            self.hint.value = note(f"Each new job: {shape}. A count of 0 takes them out again.")
+
+    def _set(self) -> None:
+        count = controls.whole_number(self.count.value, "jobs")
+        job: dict[str, Any] = {"size_class": self.size.value, "priority": self.priority.value}
+        job |= {"topology": self.topology.value} if self.topology.value else {}
+        job |= {"catalogue": self._catalogue} if self._catalogue != default_catalogue() else {}
+        self._draft.put(self._target, Scenario().submit(count, queue=self.queue.value, **job) if count else None)
