@@ -46,8 +46,9 @@ def before_after(table: pd.DataFrame, *, n: int = 12) -> go.Figure:
     measure, unit = ("gpus", "GPUs") if has_gpus else ("workloads", "workloads")
     columns = [f"{measure}_{moment}" for moment in _MOMENTS]
     rows = table.assign(moved=(table[columns[1]] - table[columns[0]]).abs().fillna(0))
-    kept = list(theme.top(rows, "cluster_queue", "moved", n)["cluster_queue"])
-    rows["cluster_queue"] = rows["cluster_queue"].where(rows["cluster_queue"].isin(kept), kept[-1])
+    moved = rows.groupby("cluster_queue")["moved"].sum().sort_values(ascending=False, kind="stable")
+    kept = list(moved.index[:n])
+    title += f": the {n} of {len(moved):,} queues that change most" if len(moved) > n else ""
     figure = _paired_figure(title, unit, len(kept))
     for status, (label, color) in _STATUSES.items():
         of_status = rows[rows["status"] == status]

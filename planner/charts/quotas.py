@@ -19,6 +19,7 @@ _PARTS = {
     "borrowed": ("Borrowed", "borrowed"),
     "overdrawn": ("Overdrawn", "overdrawn"),
 }
+_BAR = 0.7
 _OVERLAYS = ("waiting", "leaked", "unbacked")
 
 
@@ -44,10 +45,16 @@ def quota_bars(table: pd.DataFrame, resource: str | None = None, *, by: str = "n
     rows = rows.assign(
         own=rows["reserved"] - rows["borrowed"] - rows["overdrawn"], size=rows["nominal"] + rows["borrowed"]
     )
-    kept = list(theme.top(rows, by, "size", n)[by])
-    names = rows[by].where(rows[by].isin(kept), kept[-1])
-    totals = rows[[*amounts, "own"]].groupby(names).sum(min_count=1).reindex(kept)
-    bars = theme.labels(name or "(none)" for name in kept)
+    totals = rows[[*amounts, "own", "size"]].groupby(rows[by]).sum(min_count=1)
+    totals = totals.sort_values("size", ascending=False, kind="stable")
+    if len(totals) > n + 1:
+        # The sum of the others would dwarf every bar.
+        wasted = totals[["locked", "leaked", "unbacked"]].sum(axis=1).sort_values(ascending=False, kind="stable")
+        others = totals.drop(wasted.index[:n])
+        totals = totals.drop(others.index)
+        totals.loc[f"mean of {len(others):,} others"] = others.mean()
+        title += f": the {n} with the most locked, leaked or unbacked"
+    bars = theme.labels(name or "(none)" for name in totals.index)
     figure = theme.figure(title, height=theme.height_for(len(bars), 36) + 30, barmode="stack")
     hover = f"%{{y}}<br>%{{x:,.2~f}} {theme.escape(unit)}"
     for part, (label, color) in _PARTS.items():
@@ -64,21 +71,24 @@ def quota_bars(table: pd.DataFrame, resource: str | None = None, *, by: str = "n
         marker={"symbol": "line-ns", "size": 22, "line": {"width": 2.5, "color": theme.INK}},
         hovertemplate=hover,
     )
-    for name in _OVERLAYS:
-        if totals[name].fillna(0).any():
-            figure.add_bar(
-                y=bars,
-                x=theme.numbers(totals[name]),
-                name=theme.QUOTA_LABELS[name],
-                orientation="h",
-                marker_color=theme.color(name),
-                xaxis="x2",
-                offsetgroup=name,
-                hovertemplate=hover,
-            )
+    overlays = [name for name in _OVERLAYS if totals[name].fillna(0).any()]
+    for position, name in enumerate(overlays, 1):
+        # They overlap in meaning, so they lie side by side: a base of their own keeps them out of the stack.
+        figure.add_bar(
+            y=bars,
+            x=theme.numbers(totals[name]),
+            name=theme.QUOTA_LABELS[name],
+            orientation="h",
+            marker_color=theme.color(name),
+            xaxis="x2",
+            base=0,
+            width=_BAR / len(overlays),
+            offset=_BAR / 2 - position * _BAR / len(overlays),
+            hovertemplate=hover,
+        )
     axis = {"gridcolor": theme.GRID, "rangemode": "tozero", "automargin": True}
     figure.update_layout(
-        xaxis={**axis, "domain": [0, 0.66], "title": {"text": f"Quota, {theme.escape(unit)}"}},
+        xaxis={**axis, "domain": [0, 0.66 if overlays else 1], "title": {"text": f"Quota, {theme.escape(unit)}"}},
         xaxis2={
             **axis,
             "domain": [0.72, 1],
@@ -95,6 +105,7 @@ def quota_backing(table: pd.DataFrame, resource: str | None = None, *, n: int = 
     if rows.empty:
         return theme.empty(title, "No queue has quota.")
     totals = rows.groupby("flavor")[["promised", "hardware", "unbacked"]].sum(min_count=1)
+    title += f": the {n} of {len(totals):,} flavors with the most unbacked" if len(totals) > n else ""
     totals = totals.sort_values(["unbacked", "promised"], ascending=False).head(n)
     bars = theme.labels(totals.index)
     figure = theme.figure(title, x=unit, height=theme.height_for(len(bars), 32), barmode="stack")

@@ -7,7 +7,7 @@ capacity at work, warm colours are waste, green is free, and greys are out of pl
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -234,3 +234,31 @@ def stacked_bars(
             hovertemplate=f"%{{y}}<br>%{{x:,.2~f}} {escape(unit)}",
         )
     return made.update_yaxes(type="category", categoryorder="array", categoryarray=bars[::-1])
+
+
+def column_bars(
+    table: pd.DataFrame,
+    label: str,
+    parts: Mapping[str, tuple[str, str]],
+    *,
+    title: str,
+    unit: str = "GPUs",
+    width: int = 40,
+) -> go.Figure:
+    """A horizontal bar for each row, in the table's order. `parts` gives each stacked column's name and colour."""
+    bars, places = labels(table[label], width), list(range(len(table)))
+    made = figure(title, x=unit, height=height_for(len(bars)), barmode="stack", showlegend=True)
+    for column, (name, shade) in parts.items():
+        if table[column].fillna(0).any():
+            made.add_bar(
+                y=places,
+                x=numbers(table[column]),
+                name=name,
+                orientation="h",
+                marker_color=shade,
+                customdata=bars,
+                hovertemplate=f"%{{customdata}}<br>%{{x:,.2~f}} {escape(unit)}",
+            )
+    # By position, as two rows may have one name.
+    made.update_yaxes(tickvals=places, ticktext=bars, range=[len(bars) - 0.5, -0.5], showgrid=False, zeroline=False)
+    return made.update_xaxes(rangemode="tozero")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from planner.analysis.cells import is_number, jsonable, printable, readable
 from planner.analysis.tables import UNKNOWN, Rows
@@ -52,13 +52,25 @@ def figures(values: Mapping[str, Any]) -> str:
     return f'<div class="pl-figures">{"".join(tiles)}</div>'
 
 
-def actions(steps: Iterable[tuple[str, str, str]]) -> str:
-    items = "".join(
-        f'<li><div class="pl-step"><strong>{inline(title)}</strong><div class="pl-note">{inline(detail)}</div></div>'
-        f'<div class="pl-gain">{escape(gain)}</div></li>'
-        for title, detail, gain in steps
-    )
-    return f'<ol class="pl-actions">{items}</ol>'
+class Action(NamedTuple):
+    title: str
+    detail: str
+    gain: str
+    gain_note: str = ""
+    tags: tuple[str, ...] = ()
+    """Short facts beside the title, such as its owner."""
+
+
+def actions(steps: Iterable[Action]) -> str:
+    items = []
+    for step in steps:
+        tags = "".join(f' <span class="pl-kind">{escape(tag)}</span>' for tag in step.tags)
+        items.append(
+            f'<li><div class="pl-step"><strong>{inline(step.title)}</strong>{tags}'
+            f'<div class="pl-note">{inline(step.detail)}</div></div>'
+            f'<div class="pl-gain">{escape(step.gain)}<div class="pl-note">{escape(step.gain_note)}</div></div></li>'
+        )
+    return f'<ol class="pl-actions">{"".join(items)}</ol>'
 
 
 def code(source: str, title: str) -> str:
@@ -167,6 +179,7 @@ def _label(name: str, unit: str) -> str:
     words = name.replace("_", " ")
     label = re.sub(r"\b(gpu|cpu|mig|dra|uuid)(?=s?\b)", lambda found: found[0].upper(), words)
     label = re.sub(r"\b([gm])ib\b", lambda found: f"{found[1].upper()}iB", label)
+    label = re.sub(r"\bkueue\b", "Kueue", label)
     label = label[:1].upper() + label[1:]
     redundant = len(unit) > 12 or unit.lower().replace("-", " ").rstrip("s") in words
     return label if redundant else f"{label} ({unit})"

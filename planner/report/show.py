@@ -12,6 +12,7 @@ from planner.examples import example_path
 from planner.report import blocks
 from planner.report.blocks import Tone
 from planner.snapshot.caveats import Caveat
+from planner.sources.coverage import missing_kinds
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,6 +30,8 @@ __all__ = [
     "heading",
     "lacks",
     "load",
+    "missing",
+    "note",
     "paths",
     "table",
     "text",
@@ -70,15 +73,24 @@ def lacks(what: str, consequence: str = "", *, mend: str = "") -> None:
     _display(blocks.callout(sentence, [mend], "lacks"), f"{sentence} {mend}".strip())
 
 
+def missing(cluster: Cluster, *kinds: str) -> None:
+    """Say which of these kinds, such as `Pod`, the snapshot lacks, and what that weakens. Nothing if it has them."""
+    if absent := [kind for kind in kinds if not cluster.snapshot.lists(kind)]:
+        weakened = missing_kinds(cluster.snapshot)
+        headline = f"The snapshot lacks {', '.join(f'{kind}s' for kind in absent)}."
+        details = [" ".join(weakened.get(kind, "") for kind in absent[:3]), "`planner capture` takes every kind."]
+        _display(blocks.callout(headline, details, "lacks"), " ".join((headline, *details)))
+
+
 def figures(values: Mapping[str, Any]) -> None:
     """Headline figures by label. Each is a value, or a value and a note; None is unknown."""
     _display(blocks.figures(values), "\n".join(f"{label}: {value}" for label, value in values.items()))
 
 
-def actions(steps: Iterable[tuple[str, str, str]]) -> None:
+def actions(steps: Iterable[tuple[str, str, str] | blocks.Action]) -> None:
     """A numbered list of things to do, each a title, a detail and what it gains."""
-    if listed := list(steps):
-        _display(blocks.actions(listed), "\n".join(f"{title} ({gain}): {detail}" for title, detail, gain in listed))
+    if listed := [blocks.Action(*step) for step in steps]:
+        _display(blocks.actions(listed), "\n".join(f"{each.title} ({each.gain}): {each.detail}" for each in listed))
 
 
 def table(
@@ -112,6 +124,11 @@ def caveats(*sources: pd.DataFrame | Rows | Iterable[Caveat], title: str = "How 
 def text(paragraph: str) -> None:
     """A paragraph. Words in backticks are set as code."""
     _display(f"<p>{blocks.inline(paragraph)}</p>", paragraph)
+
+
+def note(remark: str) -> None:
+    """A remark in small print."""
+    _display(f'<p class="pl-note">{blocks.inline(remark)}</p>', remark)
 
 
 def heading(title: str, level: int = 3) -> None:

@@ -1,0 +1,152 @@
+"""The actions that recover most GPUs. Each is a scenario, and its figure is what the engine measures after it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from planner.analysis.service_cost import Buckets
+from planner.analysis.tables import Column, Table
+from planner.errors import InputError
+from planner.planning.actions_effect import Effect, gpus_of, measure
+from planner.planning.actions_levers import Lever, Risk
+from planner.snapshot.caveats import Caveat
+from planner.whatif.run import play
+from planner.whatif.scenario import ScenarioPlan
+from planner.whatif.steps.base import Step, listed
+from planner.whatif.world import World
+
+TOP = 3
+_FEWEST_TRIALS, _MOST_TRIALS = 4, 24
+_NODE_TRIALS = 20_000
+"""A trial draws up the whole GPU ledger, so a larger fleet gets fewer."""
+
+ACTIONS = Table(
+    "actions",
+    "What recovers GPUs",
+    [
+        Column(
+            "rank", "int", "By GPUs recovered; last come risky ones, and those that start the same work as another."
+        ),
+        Column("action", "string", "What to do, in a few words."),
+        Column("owner", "string", "Who can do it: `platform`, a team, or both."),
+        Column("gpus_recovered", "float", "By this action alone: those started and those freed.", unit="GPUs"),
+        Column("gpus_started", "float", "Of waiting work that then has quota and nodes.", unit="GPUs"),
+        Column("gpus_freed", "float", "By how much the GPU ledger's `free` then grows.", unit="GPUs"),
+        Column("risk", "string", "`high` if the engine finds work that is harmed; else `low` or `medium`, by kind."),
+        Column("risk_reason", "string", "What could go wrong."),
+        Column("change", "string", "The change in full."),
+        Column("starts", "string", "The workloads that then run."),
+        Column("overlaps", "string", "The ranks of better actions that start some of the same workloads."),
+    ],
+    "One row per action. Each is measured alone, so rows do not add up: `attrs` hold `top_gpus` and `all_gpus`, "
+    "measured with the first three, and with all, applied together.",
+)
+
+
+@dataclass(frozen=True)
+class Action:
+    lever: Lever
+    plan: ScenarioPlan
+    effect: Effect
+
+    @property
+    def starts(self) -> list[str]:
+        return [change.workload for change in self.effect.started]
+
+    @property
+    def risk(self) -> tuple[Risk, str]:
+        effect = self.effect
+        if harmed := [change.workload for change in (*effect.stopped, *effect.hindered)]:
+            return "high", f"It stops or blocks {listed(harmed, 3)}. {self.lever.risk_reason}"
+        if restarted := dict.fromkeys(loss.workload for loss, _ in effect.result.losses):
+            return "high", f"It restarts {listed(restarted, 3)}. {self.lever.risk_reason}"
+        return self.lever.risk, self.lever.risk_reason
+
+
+@dataclass(frozen=True)
+class Together:
+    plan: ScenarioPlan
+    effect: Effect
+
+
+@dataclass(frozen=True)
+class Advice:
+    actions: tuple[Action, ...] = ()
+    top: Together | None = None
+    """The first `TOP`, applied one after another."""
+    everything: Together | None = None
+    caveats: tuple[Caveat, ...] = ()
+
+
+def advise(world: World, levers: Iterable[Lever], today: Buckets) -> Advice:
+    trials = min(max(_NODE_TRIALS // max(len(world.snapshot.of_kind("Node")), 1), _FEWEST_TRIALS), _MOST_TRIALS)
+    distinct: dict[str, Lever] = {}
+    for lever in levers:
+        distinct.setdefault(lever.change, lever)
+    ranked = sorted(distinct.values(), key=lambda lever: (-lever.promise, lever.change))
+    tried = [action for lever in ranked[:trials] if (action := _tried(world, lever, today))]
+    actions = _without_overlap(sorted(tried, key=_best_first))
+    caveats = [caveat for action in actions for caveat in action.effect.result.caveats]
+    if len(ranked) > trials:
+        message = f"Of {len(ranked):,} possible actions, the {trials} with the most GPUs at stake were tried."
+        caveats.append(Caveat("warning", "actions", message))
+    if not actions:
+        return Advice(caveats=tuple(caveats))
+    top = _together(world, actions[:TOP], today, "the top actions")
+    everything = top if len(actions) <= TOP else _together(world, actions, today, "all the actions")
+    return Advice(tuple(actions), top, everything, tuple(dict.fromkeys(caveats)))
+
+
+def _tried(world: World, lever: Lever, today: Buckets) -> Action | None:
+    try:
+        plan = ScenarioPlan(name=lever.title, description=lever.change, steps=tuple(lever.steps(world.snapshot)))
+        effect = measure(world, plan, today)
+    except InputError:  # The API server or Kueue would refuse it.
+        return None
+    return Action(lever, plan, effect) if effect.recovered and effect.result.settled else None
+
+
+def _best_first(action: Action) -> tuple[object, ...]:
+    risk = action.risk[0]
+    gain = -action.effect.recovered, -gpus_of(action.effect.started)
+    return risk == "high", *gain, action.lever.ends_work, risk != "low", action.lever.change
+
+
+def _without_overlap(actions: Iterable[Action]) -> list[Action]:
+    """One that only starts what a better one starts is left out; or goes last, if it also gives up GPUs."""
+    kept, last, started = [], [], set[str]()
+    for action in actions:
+        if action.effect.freed >= 1 or not action.starts or not started.issuperset(action.starts):
+            kept.append(action)
+            started.update(action.starts)
+        elif action.lever.ends_work:
+            last.append(action)
+    return [*kept, *last]
+
+
+def _together(world: World, actions: Sequence[Action], today: Buckets, name: str) -> Together:
+    if len(actions) == 1:
+        return Together(actions[0].plan, actions[0].effect)
+    steps: list[Step] = []
+    with world.trial():
+        for action in actions:
+            try:
+                own = ScenarioPlan(steps=tuple(action.lever.steps(world.snapshot)))
+                with world.trial():
+                    play(world, own)
+            except InputError:  # An earlier action has taken away what it changes.
+                continue
+            play(world, own)
+            steps += own.steps
+    plan = ScenarioPlan(name=name, description=" ".join(each.lever.change for each in actions), steps=tuple(steps))
+    return Together(plan, measure(world, plan, today))
+
+
+def action_rows(advice: Advice) -> Iterator[tuple[object, ...]]:
+    for rank, action in enumerate(advice.actions, 1):
+        lever, effect = action.lever, action.effect
+        figures = effect.recovered, gpus_of(effect.started), effect.freed
+        starts, better = set(action.starts), enumerate(advice.actions[: rank - 1], 1)
+        overlaps = [str(other) for other, each in better if starts.intersection(each.starts)]
+        yield rank, lever.title, lever.owner, *figures, *action.risk, lever.change, listed(action.starts, 3), overlaps

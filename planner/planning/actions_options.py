@@ -1,0 +1,94 @@
+"""Scenarios side by side, and one that is worth asking about when the user has none."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+from planner.analysis.service_cost import Buckets, cost_change, total
+from planner.analysis.tables import Column, Table
+from planner.planning.actions_effect import Effect, gpu_hours_lost, interrupted
+from planner.sources.prices import Prices
+from planner.topology.fleet import fleet
+from planner.whatif.changes import Standing
+from planner.whatif.scenario import ScenarioPlan, read_step
+from planner.whatif.verdicts import Verdicts
+from planner.whatif.world import World
+
+TODAY = "today"
+OPTIONS = Table(
+    "options",
+    "Options side by side",
+    [
+        Column("option", "string", f"`{TODAY}`, or the scenario's name."),
+        Column("installed_gpus", "float", "Physical GPUs.", unit="GPUs"),
+        Column("running_gpus", "float", "Of admitted workloads whose pods are not stuck.", unit="GPUs"),
+        Column("stuck_gpus", "float", "Of admitted workloads with a pod that finds no node.", unit="GPUs"),
+        Column("waiting_gpus", "float", "Of workloads that wait for quota or for admission checks.", unit="GPUs"),
+        Column("free_gpus", "float", "The GPU ledger's `free`.", unit="GPUs"),
+        Column("started", "int", "Workloads that did not run, and then do.", missing="-"),
+        Column("interrupted", "int", "Workloads that are evicted, or lose pods that find no other node.", missing="-"),
+        Column("gpu_hours_lost", "float", "What they had run, if they keep no checkpoints.", unit="GPU-hours"),
+        Column("extra_monthly_cost", "float", "Of the GPUs added, at the user's prices.", missing="no price"),
+        Column("description", "string", "The scenario's own."),
+    ],
+    "One row for today and one per scenario. Each starts from today. Workloads of unknown size are in no sum.",
+)
+
+
+def _status(standing: Standing) -> str:
+    if standing.state == "admitted":
+        return "stuck" if standing.placement.status == "cannot_run" else "running"
+    return "waiting" if standing.state in ("pending", "reserved") else ""
+
+
+def option_rows(
+    world: World, today: Buckets, options: Iterable[tuple[ScenarioPlan, Effect]], prices: Prices | None
+) -> Iterator[tuple[object, ...]]:
+    verdicts, sizes = Verdicts(world), Counter[tuple[str, Fraction]]()
+    for info in world.kueue.workloads.values():
+        sizes[
+            _status(Standing(info.state, placement=verdicts.placement(info))), verdicts.gpus(info) or Fraction(0)
+        ] += 1
+    work_known = world.is_design or world.loaded.lists("Workload")
+
+    def figures(counts: Counter[tuple[str, Fraction]], buckets: Buckets) -> Iterator[Fraction | int | None]:
+        yield total(buckets) if world.snapshot.lists("Node") else None
+        for status in ("running", "stuck", "waiting"):
+            known = work_known and (status != "stuck" or (world.pods_known and world.snapshot.lists("Node")))
+            yield sum(gpus * count for (own, gpus), count in counts.items() if own == status) if known else None
+        yield None if total(buckets, "unknown") or not world.snapshot.lists("Node") else total(buckets, "free")
+
+    yield TODAY, *figures(sizes, today), None, None, 0, cost_change(today, today, prices), "The snapshot as it is."
+    for number, (plan, effect) in enumerate(options, 1):
+        after = sizes.copy()
+        for change in effect.result.changes:
+            after[_status(change.before), change.before.gpus or Fraction(0)] -= 1
+            after[_status(change.after), change.after.gpus or Fraction(0)] += 1
+        yield (
+            plan.name or f"scenario {number}",
+            *figures(after, effect.after),
+            len(effect.started),
+            len(interrupted(effect.result)),
+            gpu_hours_lost(effect.result, world.now),
+            cost_change(today, effect.after, prices),
+            plan.description or "; ".join(step.describe() for step in plan.steps[:3]),
+        )
+
+
+def busiest_node_fails(world: World) -> ScenarioPlan:
+    """Without nodes, every waiting workload is tried again."""
+    gpus, nodes = fleet(world.snapshot), world.snapshot.of_kind("Node")
+    if not nodes:
+        step = read_step("wake", {})
+        return ScenarioPlan(name="retry", description="Kueue tries every waiting workload again.", steps=(step,))
+
+    def weight(name: str) -> tuple[Fraction, int, Fraction]:
+        pods = [pod for pod in world.pods.on(name) if pod.workload]
+        held = sum((gpus.gpus_held(name, pod.requests, pod.results) for pod in pods), Fraction(0))
+        return held, len(pods), Fraction(gpus.nodes[name].installed if name in gpus.nodes else 0)
+
+    name = max(sorted(nodes), key=weight)
+    step = read_step("fail", {"nodes": [name]})
+    return ScenarioPlan(name=f"lose {name}", description=f"The node {name} fails.", steps=(step,))

@@ -1,0 +1,61 @@
+"""The parameters of the bundled notebooks, read. With no snapshot, the example brings its own scenarios and data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from planner.api.cluster import Cluster, load
+from planner.api.history import History
+from planner.api.scenario import Scenario
+from planner.errors import InputError
+from planner.examples import example_path
+from planner.report import show
+from planner.report.show import Paths, paths
+
+_EXAMPLE_SCENARIOS = ("lend-quota", "exclude-storage", "add-rack", "big-gang", "lose-rack")
+
+
+@dataclass(frozen=True)
+class ReportInputs:
+    cluster: Cluster
+    scenarios: list[Scenario]
+    history: History | None
+    prices: str
+
+
+def for_report(
+    snapshot: Paths, *, scenarios: Paths, earlier: Paths, metrics: Paths, prices: Paths, kueue_version: str = ""
+) -> ReportInputs:
+    if not paths(snapshot):
+        scenarios = paths(scenarios) or [example_path(f"scenarios/{name}") for name in _EXAMPLE_SCENARIOS]
+        earlier = paths(earlier) or example_path("fleet-earlier")
+        metrics = paths(metrics) or example_path("metrics")
+        prices = paths(prices) or example_path("prices")
+    # The small files first, so that a slip in one does not wait for a large snapshot.
+    loaded, price_table = [Scenario.load(path) for path in paths(scenarios)], _one(prices, "prices")
+    cluster = show.load(snapshot, kueue_version)
+    history = None
+    if paths(earlier):
+        history = History({"earlier": load(paths(earlier), kueue_version=str(kueue_version or "")), "now": cluster})
+        if history[-1] is not cluster:
+            raise InputError("it is newer than the snapshot", file=paths(earlier)[0], mend="Swap the two.")
+    if paths(metrics):
+        cluster = cluster.with_metrics(*paths(metrics), prices=price_table or None)
+    return ReportInputs(cluster, loaded, history, price_table)
+
+
+def scenario_for(cluster: Cluster, snapshot: Paths, scenario: Paths, example: str) -> Scenario:
+    """The notebook's `scenario`; without one, that of the example so named, or one derived from the user's cluster."""
+    if path := _one(scenario, "scenario"):
+        return Scenario.load(path)
+    if not paths(snapshot):
+        return Scenario.load(example_path(f"scenarios/{example}"))
+    show.text("No `scenario` is given, so this one is derived from the snapshot.")
+    return cluster.overview.suggestion()
+
+
+def _one(parameter: Paths, name: str) -> str:
+    given = paths(parameter)
+    if len(given) > 1:
+        raise InputError(f"{len(given)} files are given", field=name, mend="Give one.")
+    return given[0] if given else ""

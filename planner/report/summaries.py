@@ -1,0 +1,188 @@
+"""The conclusions that the bundled notebooks open with. Each function shows its blocks at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from planner.planning.actions import TOP
+from planner.planning.actions_decision import gpus_text
+from planner.report import show
+from planner.report.blocks import Action, Tone
+from planner.whatif.steps.base import counted, listed
+
+if TYPE_CHECKING:
+    from planner.api.cluster import Cluster
+    from planner.api.outcome import Outcome
+    from planner.api.overview import Overview
+
+_TONES: dict[str, Tone] = {"buy": "bad", "rebalance": "warn", "do nothing": "good", "cannot tell": "lacks"}
+_HARMFUL = ("preempted", "evicted", "blocked", "cannot_run")
+_QUOTA_WASTE = {
+    "leaked": "reserved for pods that cannot be placed",
+    "locked": "unused and not lent",
+    "unbacked": "promised beyond healthy hardware",
+}
+
+
+def _rounded(gpus: float | None) -> float | None:
+    return None if gpus is None else round(gpus, 1)
+
+
+def _share(gpus: float | None, installed: float | None) -> str:
+    return f"{gpus / installed:.0%}" if gpus is not None and installed else ""
+
+
+def _tiles(totals: Mapping[str, float | None]) -> None:
+    installed, idle = totals["installed"], totals["idle"]
+
+    def tile(name: str, note: str) -> tuple[float | None, str]:
+        share = _share(totals[name], installed)
+        return _rounded(totals[name]), f"{share}{note}" if share else ""
+
+    show.figures(
+        {
+            "Installed GPUs": (_rounded(installed), "physical"),
+            "Held": tile("held", ", use not measured" if idle is None else f"; {idle:,.0f} measured idle"),
+            "Unusable": tile("unusable", ": down, stranded or without quota"),
+            "Free": tile("free", ", with quota"),
+            "Waiting": (_rounded(totals["waiting"]), "GPUs asked for"),
+        }
+    )
+
+
+def decision(overview: Overview, acceptable_wait_hours: float) -> None:
+    """The report's first screen."""
+    found, table = overview.decision(acceptable_wait_hours), overview()
+    show.conclusion(found.headline, *found.reasons, tone=_TONES[found.verdict])
+    _tiles(overview.totals())
+    show.actions(map(_action, table.head(TOP).to_dict("records")))
+    if len(table) > 1:
+        show.note(
+            "Each figure is measured by applying that action alone to a model of the cluster. "
+            f"Applied together, they recover {gpus_text(table.attrs['top_gpus'])}."
+        )
+
+
+def _action(row: Mapping[Any, Any]) -> Action:
+    started, freed = row["gpus_started"], row["gpus_freed"]
+    gain = f"{gpus_text(started)} start work" if started and freed else "start work" if started else "become free"
+    starts = f" That starts {row['starts']}." if row["starts"] else ""
+    tags = f"owner: {row['owner']}", f"{row['risk']} risk"
+    detail = f"{row['change']}{starts} Risk: {row['risk_reason'][:1].lower()}{row['risk_reason'][1:]}"
+    return Action(row["action"], detail, gpus_text(row["gpus_recovered"]), gain, tags)
+
+
+def money(cost: pd.DataFrame) -> None:
+    """The sums of `overview.cost()`, over the models that have a price."""
+    priced = cost[cost["price_per_gpu_hour"].notna()]
+
+    def tile(column: str) -> tuple[str | None, str]:
+        if priced[column].isna().all():
+            return None, ""
+        note = "a month, or more" if cost[column].isna().any() else "a month"
+        return f"{priced[column].sum():,.0f} {cost.attrs['currency']}".strip(), note
+
+    values = {"The fleet": "monthly_cost", "Unusable GPUs": "unusable_cost", "Held but idle": "idle_cost"}
+    show.figures({label: tile(column) for label, column in values.items()})
+    unpriced = list(cost.loc[cost["price_per_gpu_hour"].isna(), "model"])
+    left_out = f" The price table lacks {listed(unpriced)}, which the sums leave out." if unpriced else ""
+    show.note(f"At your prices, if a month of 730 hours were like this moment.{left_out}")
+
+
+def fleet(cluster: Cluster) -> None:
+    """What hardware there is, and how much of it is at work."""
+    nodes, totals = cluster.hardware(), cluster.overview.totals()
+    if not totals["installed"]:
+        lacks = "shows no GPUs" if cluster.snapshot.lists("Node") else "lacks Nodes, so the hardware is unknown"
+        show.conclusion(f"The snapshot {lacks}.", tone="lacks")
+        return
+    models = nodes.groupby("model")["installed"].sum().sort_values(ascending=False)
+    kinds = listed((f"{gpus:,.0f} {model}" for model, gpus in models.items() if gpus), 6)
+    size = f"{gpus_text(totals['installed'])} on {counted(int((nodes['installed'] > 0).sum()), 'node')}"
+    held = totals["held"]
+    use = "who holds them is unknown" if held is None else f"{_share(held, totals['installed'])} are held"
+    down = cluster.waste.totals()["unavailable"]
+    health = f"Unhealthy, cordoned or not Ready: {gpus_text(down)}." if down else "None is out of service."
+    show.conclusion(f"{size}; {use}.", f"{kinds}. {health}", tone="warn" if down else "info")
+    _tiles(totals)
+
+
+def waste(cluster: Cluster) -> None:
+    """What both ledgers find wasted."""
+    gpus, reasons, details = cluster.waste.totals(), cluster.waste.reasons(), []
+    unusable = gpus["unavailable"] + gpus["stranded"] + gpus["no_quota"]
+    if not gpus["installed"]:
+        headline = "The snapshot shows no GPUs, so only quota is judged."
+    elif gpus["unknown"]:
+        headline = f"The state of {gpus_text(gpus['unknown'])} of {gpus['installed']:,.0f} is unknown."
+        details += [f"Known to be unusable: {gpus_text(unusable)}."] if unusable else []
+    else:
+        share = _share(unusable, gpus["installed"])
+        headline = f"{gpus_text(unusable)} of {gpus['installed']:,.0f} ({share}) cannot be used as things stand."
+    if not (known := reasons[reasons["bucket"] != "unknown"]).empty:
+        worst = known.iloc[0]
+        details.append(f"The largest part is {gpus_text(worst['gpus'])} of {worst['model']}. {worst['explanation']}")
+    quota = cluster.quota.totals()
+    parts = [f"{gpus_text(amount)} {words}" for name, words in _QUOTA_WASTE.items() if (amount := quota[name])]
+    if quota["nominal"] and parts:
+        details.append(f"Of quota for {gpus_text(quota['nominal'])}: {'; '.join(parts)}. Lent quota is not waste.")
+    elif quota["nominal"] and all(quota[name] == 0 for name in _QUOTA_WASTE):
+        details.append("No GPU quota is leaked, locked or unbacked.")
+    tone: Tone = "lacks" if gpus["unknown"] or not gpus["installed"] else "warn" if unusable or parts else "good"
+    show.conclusion(headline, *details, tone=tone)
+
+
+def outcome(cluster: Cluster, result: Outcome) -> None:
+    """What a scenario does, and how far the model agrees with the snapshot."""
+    counts, plan = result.counts(), result.scenario.plan
+    description = plan.description or "; ".join(step.describe() for step in plan.steps[:5])
+    if not (counts or cluster.snapshot.lists("Workload")):
+        show.conclusion(
+            f"{result.name}: the snapshot lacks Workloads, so whom it affects is unknown.", description, tone="lacks"
+        )
+        return
+    harmful = not result.settled or any(kind in counts for kind in _HARMFUL)
+    summary = result.summary()
+    tone: Tone = "bad" if harmful else "good" if counts else "info"
+    show.conclusion(summary[:1].upper() + summary[1:], description, cluster.agreement().attrs["summary"], tone=tone)
+    if not (totals := result.totals()).empty:
+        labels = {"running": "GPUs running", "stuck": "Admitted, cannot run", "waiting": "GPUs waiting"}
+        show.figures({label: _moved(totals[totals["status"] == status]) for status, label in labels.items()})
+
+
+def _moved(rows: pd.DataFrame) -> tuple[str, str]:
+    """Unknown sums leave a change unknown, unless the workloads counted are as before."""
+    unknown = rows[rows[["gpus_before", "gpus_after"]].isna().any(axis=1)]
+    more = int((rows["workloads_after"] - rows["workloads_before"]).sum())
+    note = f"{counted(abs(more), 'workload')} {'more' if more > 0 else 'fewer'}" if more else ""
+    if (unknown["workloads_before"] != unknown["workloads_after"]).any():
+        return "unknown", note
+    change = round(float((rows["gpus_after"] - rows["gpus_before"]).sum()), 1)
+    return f"{change:+,g}" if change else "no change", note
+
+
+def topology(failures: pd.DataFrame, refusals: pd.DataFrame) -> None:
+    """The worst single loss, and the gangs that wait for room."""
+    level, details = failures.attrs["level"], []
+    if not refusals.empty:
+        names = list(refusals["workload"].unique())
+        details.append(f"Waiting for room in one domain: {listed(names, 3)}.")
+    if failures.empty:
+        show.conclusion("The snapshot lacks Nodes, so it has no topology.", tone="lacks")
+        return
+    worst = failures.iloc[0]
+    if pd.isna(worst["stop_gpus"]):
+        largest = failures.loc[failures["installed_gpus"].idxmax()].to_dict()
+        headline = f"Losing {level} {largest['domain']} takes most GPUs: {gpus_text(largest['installed_gpus'])}."
+        show.conclusion(headline, "Without Pods and Workloads, what that would stop is unknown.", tone="lacks")
+    elif worst["stops"]:
+        stopping = int((failures["stops"] != "").sum())
+        has, stops = gpus_text(worst["installed_gpus"]), gpus_text(worst["stop_gpus"])
+        headline = f"Losing {level} {worst['domain']} is worst: it has {has}, and stops work on {stops}."
+        told = f"It stops {worst['stops']}. Of {counted(len(failures), level)} tried, {stopping} would stop some work."
+        show.conclusion(headline, told, *details, tone="warn")
+    else:
+        show.conclusion(f"No loss of one {level} that was tried leaves a workload stopped.", *details, tone="good")
