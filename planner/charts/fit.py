@@ -18,7 +18,7 @@ __all__ = ["gang_sizes", "headroom_changes", "headroom_matrix", "size_padding"]
 
 _ROOM = ("#dcebf7", "#6baed6")
 _STUCK, _UNKNOWN, _NONE, _LESS, _MORE = "#f4b183", "#cfd4da", "#f8f9fa", "#f4b183", "#8fd6bf"
-_ROW, _GAP = 30, 46
+_ROW, _HEADING, _LABELS = 30, 26, 74
 
 
 def headroom_matrix(table: pd.DataFrame, n: int = 30) -> go.Figure:
@@ -64,11 +64,9 @@ def _panels(table: pd.DataFrame, title: str, shade: Any, bands: list[Any], key: 
     sets = list(dict.fromkeys(table["rule_set"]))
     if hidden := table["queue"].nunique() - len(queues):
         title += f" ({hidden:,} more queues are in the table)"
-    gap = _GAP if len(sets) > 1 else 0
-    panel = _ROW * len(queues)
-    plot = len(sets) * (panel + gap)
+    heading, panel = _HEADING if len(sets) > 1 else 0, _ROW * len(queues)
+    plot = len(sets) * (heading + panel + _LABELS) - _LABELS
     made = theme.figure(title, height=plot + 170, margin={"t": 52, "b": 110}, showlegend=True)
-    made.update_layout(xaxis={"type": "category", "showgrid": False, "anchor": f"y{len(sets)}" if gap else "y"})
     ends = [(band, band) if isinstance(band, str) else band for band in bands]
     scale = [[(at + end) / len(ends), pair[end]] for at, pair in enumerate(ends) for end in (0, 1)]
     for at, name in enumerate(sets):
@@ -77,21 +75,24 @@ def _panels(table: pd.DataFrame, title: str, shade: Any, bands: list[Any], key: 
             [shade(row, cells.get((CURRENT, row["queue"], row["size_class"]))) if row else (None, "") for row in line]
             for line in rows
         ]
-        axis, top = "" if at == 0 else str(at + 1), 1 - (at * (panel + gap) + gap) / plot
+        axis, top = "" if at == 0 else str(at + 1), 1 - (at * (heading + panel + _LABELS) + heading) / plot
         made.add_heatmap(
             x=theme.labels(classes, 24),
             y=theme.labels(queues),
             z=[[value for value, _ in line] for line in shaded],
             text=[[text for _, text in line] for line in shaded],
             hovertext=[[_hover(row) if row else "" for row in line] for line in rows],
+            xaxis=f"x{axis}",
             yaxis=f"y{axis}",
             **_HEAT,
             zmax=len(ends),
             colorscale=scale,
         )
         domain = [max(top - panel / plot, 0), top]
-        made.layout[f"yaxis{axis}"] = {"type": "category", "autorange": "reversed", "showgrid": False, "domain": domain}
-        if gap:
+        plain = {"type": "category", "showgrid": False, "ticks": "", "fixedrange": True}
+        made.layout[f"xaxis{axis}"] = {**plain, "anchor": f"y{axis}", "tickfont": {"size": 12}}
+        made.layout[f"yaxis{axis}"] = {**plain, "anchor": f"x{axis}", "autorange": "reversed", "domain": domain}
+        if heading:
             where = {"x": 0, "y": top, "xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
             made.add_annotation(text=f"<b>{theme.escape(name)}</b>", showarrow=False, **where)
     for label, color in key.items():

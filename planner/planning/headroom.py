@@ -9,6 +9,7 @@ from fractions import Fraction
 
 from planner.admission.info import WorkloadInfo
 from planner.analysis.tables import Column, Table
+from planner.kube.queues import ClusterQueue
 from planner.kube.strict import require
 from planner.kube.workloads import Workload
 from planner.planning.headroom_jobs import (
@@ -17,7 +18,9 @@ from planner.planning.headroom_jobs import (
     Stop,
     Target,
     borrows,
+    closed_flavors,
     has_full_quota,
+    is_never_admitted,
     missing_level,
     plan_for,
     prepare,
@@ -25,8 +28,10 @@ from planner.planning.headroom_jobs import (
     why_no_quota,
     why_not_running,
 )
+from planner.planning.headroom_shortcuts import Run, quiet_admissions
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
+from planner.snapshot.snapshot import Snapshot
 from planner.whatif.steps.base import listed
 from planner.whatif.trust import workload_caveats
 from planner.whatif.verdicts import Verdicts
@@ -34,6 +39,11 @@ from planner.whatif.world import World
 
 DEFAULT_LIMIT = 1000
 _NOT_TRIED = Stop("", "")
+_MADE_UNCONSTRAINED = Caveat(
+    "inferred",
+    "topology",
+    "Where a queue admits a size class only if it asks for topology, it was submitted as `unconstrained`",
+)
 
 SIZE_CLASS = Column("size_class", "string", "The size class, or the name of the manifest's job.")
 CLUSTER_QUEUE = Column("cluster_queue", "string", "The ClusterQueue that the jobs are submitted to.")
@@ -68,6 +78,7 @@ HEADROOM = Table(
         Column("waiting", "int", "The workloads that wait in the ClusterQueue already."),
         Column("capped", "bool", "Counting stopped at the limit, so Kueue would admit at least `admitted`."),
         LOCAL_QUEUE,
+        Column("topology", "string", "The level that the size class was submitted with, or `unconstrained`."),
         REASON,
         Column("admission_reason", "string", "What stops admission, where it goes on after the jobs stop running."),
     ],
@@ -80,6 +91,7 @@ class Headroom:
     size_class: str
     cluster_queue: str
     local_queue: str = ""
+    topology: str = ""
     waiting: int = 0
     ways: Counter[str] = field(default_factory=Counter)
     runs_at_least: int = 0
@@ -111,6 +123,7 @@ class Headroom:
             self.waiting,
             refusal.binds == "limit",
             self.local_queue,
+            self.topology,
             stop.reason,
             refusal.reason if self.running_stop else "",
         )
@@ -165,16 +178,37 @@ def headroom(
         )
         cells = []
         for probe in probes.jobs:
+            runs: list[Run] = []
             for target in targets:
-                cells.append(Headroom(probe.name, target.cluster_queue, waiting=waiting[target.cluster_queue]))
                 with world.trial():
-                    planned = enter(world, probe, target, priority, doubts)
-                    if isinstance(planned, Stop):
-                        cells[-1].admission_stop = planned
-                    else:
-                        _fill(world, cells[-1], planned, limit, doubts)
-                cells[-1].local_queue = entrance.key if (entrance := target.entrance(probe)) else ""
+                    cells.append(_cell(world, probe, target, priority, limit, doubts, runs))
+                cells[-1].waiting = waiting[target.cluster_queue]
     return cells, [*caveats, *doubts.caveats()]
+
+
+def _cell(
+    world: World, probe: Probe, target: Target, priority: str, limit: int, doubts: Doubts, runs: list[Run]
+) -> Headroom:
+    entrance, queue = target.entrance(probe), target.cluster_queue
+    cell = Headroom(probe.name, queue, entrance.key if entrance else "", probe.topology)
+    planned = enter(world, probe, target, priority, doubts)
+    if isinstance(planned, Stop):
+        cell.admission_stop = planned
+        return cell
+    if closed := closed_flavors(world, planned, queue):
+        if (asking := probe.unconstrained()) and is_never_admitted(world, planned):
+            doubts.add(_MADE_UNCONSTRAINED, queue)
+            return _cell(world, asking, target, priority, limit, doubts, runs)
+        for flavor in closed:
+            mend = "Give `topology`" if asking else "Annotate the pod template"
+            message = f"Kueue keeps jobs that ask for no topology out of flavor {flavor}. {mend} to count its room"
+            doubts.add(Caveat("warning", "topology", message), queue)
+    cell.admission_stop = Stop("limit", f"counting stopped at the limit of {limit:,} jobs")
+    doubts.note_trial(_fill_quietly(world, cell, planned, limit, runs) or _fill(world, cell, planned, limit), queue)
+    if cell.admission_stop.binds == "limit":
+        message = f"Counting stopped at {limit:,} jobs, so Kueue would admit at least that many; raise `limit` to go on"
+        doubts.add(Caveat("warning", "limit", message), queue)
+    return cell
 
 
 def check_limit(limit: int) -> None:
@@ -190,7 +224,10 @@ def enter(world: World, probe: Probe, target: Target, priority: str, doubts: Dou
         message = "Where several namespaces feed a ClusterQueue, the first is used; name a LocalQueue to choose"
         doubts.add(Caveat("inferred", "LocalQueue", message), queue.key)
     if not (world.is_design or world.snapshot.lists("Workload")):
-        return Stop("unknown", "the snapshot lacks Workloads, so the quota in use is unknown", certain=False)
+        if busy := world.snapshot.derived(_busy_queue, "ClusterQueue"):
+            return Stop("unknown", f"the snapshot lacks Workloads, and ClusterQueue {busy} has some", certain=False)
+        message = "The snapshot lists no Workloads and no ClusterQueue reports any, so all quota is taken to be free"
+        doubts.add(Caveat("inferred", "Workload", message), target.cluster_queue)
     if problem := missing_level(world, probe):
         return Stop("flavor_topology", problem)
     plan = plan_for(world, probe, queue, priority)
@@ -201,10 +238,45 @@ def enter(world: World, probe: Probe, target: Target, priority: str, doubts: Dou
     return plan.workloads or Stop("no_workload", plan.reason or "Kueue makes no Workload of it")
 
 
-def _fill(world: World, cell: Headroom, workloads: Sequence[Workload], limit: int, doubts: Doubts) -> None:
+def _busy_queue(snapshot: Snapshot) -> str:
+    for name, queue in sorted(snapshot.all(ClusterQueue).items()):
+        status = (queue.raw or {}).get("status")
+        if isinstance(status, dict) and any(status.get(f"{kind}Workloads") for kind in ("reserving", "admitted")):
+            return name
+    return ""
+
+
+def _fill_quietly(
+    world: World, cell: Headroom, workloads: Sequence[Workload], limit: int, runs: list[Run]
+) -> list[WorkloadInfo]:
+    """What `_fill` would find, where that is sure to be so; else nothing. `runs` are those of other queues."""
+    if (quiet := quiet_admissions(world, workloads, cell.cluster_queue, limit)) is None:
+        return []
+    admissions, last = quiet
+    if (run := next((run for run in runs if run.settles(admissions.pods)), None)) is None:
+        run, events = Run(admissions.pods), world.kueue.events
+        with world.trial():
+            while run.stop is None and len(run.held) <= len(run.pods):
+                mark = len(events)
+                (info,) = copies = submit(world, workloads, len(run.held))
+                if any(event.info is not info for event in events[mark:]):
+                    return []
+                if (stop := why_not_running(world, info)) is None:
+                    run.held.append(_with_gpus(run.held[-1], world, copies))
+                run.stop = stop
+        runs.append(run)
+    cell.ways.update("borrowing" if borrowing else "nominal" for borrowing in admissions.borrowing)
+    cell.admission_stop = admissions.stop or cell.admission_stop
+    cell.runs_at_least = min(len(run.held) - 1, len(admissions.pods))
+    cell.held = run.held[cell.runs_at_least]
+    cell.running_stop = run.stop if cell.runs_at_least < len(admissions.pods) else None
+    return [last]
+
+
+def _fill(world: World, cell: Headroom, workloads: Sequence[Workload], limit: int) -> list[WorkloadInfo]:
+    """Returns the last job's Workloads."""
     events = world.kueue.events
     ours: set[WorkloadInfo] = set()
-    cell.admission_stop = Stop("limit", f"counting stopped at the limit of {limit:,} jobs")
     for number in range(limit):
         mark = len(events)
         copies = submit(world, workloads, number + 1)
@@ -227,10 +299,7 @@ def _fill(world: World, cell: Headroom, workloads: Sequence[Workload], limit: in
         if cell.running_stop is None:
             cell.runs_at_least += 1
             cell.held = _with_gpus(cell.held, world, copies)
-    else:
-        message = f"Counting stopped at {limit:,} jobs, so Kueue would admit at least that many; raise `limit` to go on"
-        doubts.add(Caveat("warning", "limit", message), cell.cluster_queue)
-    doubts.note_trial(copies, cell.cluster_queue)
+    return copies
 
 
 def _with_gpus(total: Fraction | None, world: World, copies: Sequence[WorkloadInfo]) -> Fraction | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from planner.admission.cache import NAME_LABEL
+from planner.admission.explain import Refusal
 from planner.admission.info import WorkloadInfo
 from planner.admission.jobs.plan import JobPlan, is_job_kind, plan_job, plan_pod_group, pod_group_name
 from planner.errors import InputError, suggest
@@ -44,6 +45,20 @@ class Probe:
     local_queue: str = ""
     """Where its manifest sends it."""
     file: str = ""
+
+    @property
+    def topology(self) -> str:
+        """The level that a size class requires or prefers."""
+        if "catalogue" not in self.step:
+            return ""
+        size = self.step["catalogue"].named(self.name)
+        return str(self.step["topology"] or size.topology or size.preferred_topology)
+
+    def unconstrained(self) -> Probe | None:
+        """A size class that states no topology, made able to use flavors that have one."""
+        if "catalogue" not in self.step or self.topology:
+            return None
+        return Probe(self.name, {**self.step, "topology": UNCONSTRAINED})
 
 
 @dataclass(frozen=True)
@@ -161,9 +176,8 @@ def _targets(world: World, names: Sequence[str]) -> list[Target]:
 
 def missing_level(world: World, probe: Probe) -> str:
     """One class that names a level which the cluster lacks must not keep the others from being answered."""
-    size = probe.step["catalogue"].named(probe.name) if probe.step.get("topology") == "" else None
-    level = (size.topology or size.preferred_topology) if size else ""
-    if level not in ("", UNCONSTRAINED) and "/" not in level:
+    level = probe.topology
+    if level not in ("", UNCONSTRAINED, probe.step.get("topology")) and "/" not in level:
         try:
             levels(world.snapshot).label(level)
         except InputError as error:
@@ -253,8 +267,34 @@ def why_no_quota(world: World, info: WorkloadInfo) -> Stop:
     refusal = Verdicts(world).refusal(info)
     if not refusal.blockers:
         return Stop("flavor_topology", "no flavor can be assigned to it")
+    # A quota of 0 is how a resource group says that a flavor is not meant for a resource: it is no near miss.
+    refusal = Refusal(tuple(sorted(refusal.blockers, key=lambda blocker: blocker.maximum == 0)), refusal.never)
     first = refusal.blockers[0]
     return Stop(first.cause, refusal.message, first.resource, first.flavor)
+
+
+def closed_flavors(world: World, workloads: Sequence[Workload], cluster_queue: str) -> list[str]:
+    """The flavors with quota for a job without a topology request, which Kueue skips for the lack of one."""
+    queue = world.kueue.cache.forest.queues.get(cluster_queue)
+    if queue is None or queue.topology_only or not queue.topology_levels:
+        return []
+    pod_sets = [pod_set for workload in workloads for pod_set in world.kueue.demand_of(workload).pod_sets]
+    charged = {
+        name for each in pod_sets if not each.explicit_topology for name, amount in each.charge.items() if amount
+    }
+    if not (charged <= queue.group_of.keys() or world.kueue.cache.rules.ignore_undeclared):
+        return []
+    needs = {
+        flavor: [name for name in charged if name in queue.group_of and flavor in queue.group_of[name].flavors]
+        for flavor in queue.topology_levels
+    }
+    return [flavor for flavor, own in needs.items() if own and all(queue.potential((flavor, name)) for name in own)]
+
+
+def is_never_admitted(world: World, workloads: Sequence[Workload]) -> bool:
+    with world.trial():
+        copies = [world.jobs.submit(_copy(workload, 0, False)) for workload in workloads]
+        return any(map(Verdicts(world).explainer.never, copies))
 
 
 def why_not_running(world: World, info: WorkloadInfo) -> Stop | None:

@@ -89,9 +89,10 @@ def summary_of_padding(table: pd.DataFrame) -> str:
         for name, row in ((str(name), row) for name, row in shown.to_dict("index").items())
         if row["padding"]
     ]
-    grown = f"Rounding up pads {counts['padded']:,} of {counted(counts['workloads'], 'workload')}"
-    unheld = f" No class holds {counts['unheld']:,}." if counts["unheld"] else ""
-    return f"{grown}{', by ' if added else ''}{', '.join(added)}.{unheld}"
+    if not counts["workloads"]:
+        return "There is no workload to round up."
+    held = f"The classes hold {counts['workloads'] - counts['unheld']:,} of {counted(counts['workloads'], 'workload')}."
+    return f"{held} Rounding up pads {counts['padded']:,} of those{', by ' if added else ''}{', '.join(added)}."
 
 
 def _unit(resource: str) -> tuple[int, str]:
