@@ -26,6 +26,7 @@ from planner.whatif.trust import engine_caveats
 from planner.whatif.verdicts import Verdicts
 from planner.whatif.world import World
 
+_PRECHECK_CAUSES = ("too_few_devices", "selector_error", "selector_invalid", "class_missing")
 _SCHEME = Column(
     "scheme", "string", "`current`, `count` (per device), `class` (per DeviceClass) or `counter` (memory)."
 )
@@ -110,6 +111,8 @@ class Run:
     queues: set[str] = field(default_factory=set)
     """The ClusterQueues among the holders of `quotas`."""
     caveats: list[Caveat] = field(default_factory=list)
+    refuses: bool = False
+    """Whether Kueue refused any claim, of GPUs or not, for a cause that the pre-check can give."""
 
 
 def scheme_named(name: str) -> SchemeName:
@@ -158,6 +161,8 @@ class Comparison:
     def run(self, name: SchemeName, precheck: bool) -> Run:
         if not self._scheme(name).steps:
             name = "current"
+        if not precheck and (checked := self._runs.get((name, True))) and not checked.refuses:
+            return checked
         if (name, precheck) not in self._runs:
             world, scheme = self._world, self._scheme(name)
             ties = len(world.kueue.scheduler.ties.found)
@@ -170,6 +175,7 @@ class Comparison:
                     sorted(_quotas(world, scheme)),
                     set(world.kueue.cache.forest.queues),
                     [*self._stock.caveats, *scheme.caveats, *played.caveats, *engine_caveats(world, ties)],
+                    any(_may_be_the_precheck(info) for info in world.kueue.workloads.values()),
                 )
         return self._runs[name, precheck]
 
@@ -177,6 +183,11 @@ class Comparison:
         asked = {request.device_class_name for request, _ in requests_of(self._stock.snapshot, info)}
         asked.update(each.device_class for own in info.demand.pod_sets if own.devices for each in own.devices.trace)
         return not asked.isdisjoint(self._stock.classes)
+
+
+def _may_be_the_precheck(info: WorkloadInfo) -> bool:
+    refusal = info.demand.device_refusal
+    return refusal is not None and refusal.cause in _PRECHECK_CAUSES
 
 
 def _charged(verdicts: Verdicts, info: WorkloadInfo, scheme: Scheme) -> Charged:

@@ -174,6 +174,12 @@ class Scheme:
             Target(self._fresh(family, name.partition(".")[0]), (name,), devices, (name, ""))
             for name, devices in family.devices.items()
         ]
+        if sizes:
+            message = (
+                "The scheme `class` divides each quota among profiles to suit today's demand, and will fit another "
+                "mix less well. Its ResourceClaimTemplates are immutable: delete them before applying the new ones."
+            )
+            self.caveats.append(Caveat("inferred", "class", message))
         for name, profile in sorted(sizes):
             devices = [device for device in family.devices[name] if device.attribute("profile") == profile]
             made = self._new_classes[name, profile] = self._narrowed(name, profile, devices[0].driver)
@@ -183,7 +189,7 @@ class Scheme:
     def _narrowed(self, name: str, profile: str, driver: str) -> Manifest:
         classes = self._snapshot.all(DeviceClass)
         manifest, new_name = cleaned(editable(classes[name])), f"{_as_name(profile)}.{name}"[:60].strip("-.")
-        while new_name in classes:
+        while new_name in classes or any(new_name == made["metadata"]["name"] for made in self._new_classes.values()):
             new_name = f"x{new_name}"
         manifest["metadata"] = {"name": new_name}
         spec = manifest["spec"] = manifest.get("spec") or {}
