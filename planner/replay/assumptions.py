@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from planner.replay.records import Options, Record
+from planner.replay.records import SERVING, Options, Record
 from planner.snapshot.caveats import Caveat
 from planner.sources.traces import Trace, in_words
 from planner.whatif.steps.base import counted, listed
 from planner.whatif.trust import engine_caveats
 from planner.whatif.verdicts import autoscaler
 from planner.whatif.world import World
+
+_LARGE_SHARE = 0.1
 
 
 def assumptions(world: World, trace: Trace, options: Options, record: Record) -> Iterator[Caveat]:
@@ -47,9 +49,10 @@ def _of_the_model(world: World, options: Options) -> Iterator[Caveat]:
 
 
 def _of_the_jobs(trace: Trace, options: Options, record: Record) -> Iterator[Caveat]:
-    if options.clear:
-        yield Caveat("inferred", "workloads", "The replay starts without the snapshot's workloads. Other pods stay.")
-    if assumed := sum(job.origin != "demand" for job in record.jobs):
+    if options.existing != "keep":
+        kept = "only those that serve and run stay" if options.existing == "serving" else "none stays"
+        yield Caveat("inferred", "workloads", f"Of the snapshot's workloads {kept}. Pods outside Kueue all stay.")
+    if assumed := sum(job.origin != "demand" and job.assumption != SERVING for job in record.jobs):
         how = (
             "Each runs as long as the median known job of its queue that outlasted its present age; with none, as long "
             "again as it has run, and at least 4 h"
@@ -61,13 +64,29 @@ def _of_the_jobs(trace: Trace, options: Options, record: Record) -> Iterator[Cav
             "Serving workloads and pods outside Kueue never end."
         )
         yield Caveat("inferred", "run times", message)
+        if (share := _guessed_share(record)) >= _LARGE_SHARE and trace.jobs:
+            message = (
+                f"Those workloads make up {share:.0%} of the GPU-hours asked for while the demand arrives. If it "
+                "already stands for them, keep only the serving ones (`existing`); or say when they end (`remaining`)."
+            )
+            yield Caveat("warning", "run times", message)
     if censored := sum(job.censored for job in record.measured):
-        message = f"{counted(censored, 'job')} still waited at the end, and count with the time waited until then."
+        message = f"{counted(censored, 'job')} still waited at the end. Each counts with its wait until then."
         yield Caveat("warning", "waits", message)
     if unknown := sum(job.gpus is None for job in record.jobs):
-        message = f"No hardware says how many GPUs {counted(unknown, 'job')} stand for; GPU totals leave them out."
+        message = f"GPU totals leave out {counted(unknown, 'job')}, for which no hardware says how many GPUs are meant."
         yield Caveat("missing", "GPUs", message)
     if late := len(trace.jobs) - sum(job.origin == "demand" for job in record.jobs):
-        yield Caveat("warning", "until", f"{counted(late, 'job')} arrive after the end of the replay and are left out.")
+        yield Caveat("warning", "until", f"The replay ends before the arrival of {counted(late, 'job')}.")
     if skipped := sum(time > record.end for time, _ in options.steps):
-        yield Caveat("warning", "until", f"{counted(skipped, 'scenario')} fall after the end and are left out.")
+        yield Caveat("warning", "until", f"The replay ends before the time of {counted(skipped, 'scenario')}.")
+
+
+def _guessed_share(record: Record) -> float:
+    """Of the GPU time within the span, the part that belongs to the snapshot's running workloads."""
+    asked = {"demand": 0.0, "running": 0.0}
+    for job in record.jobs:
+        if job.origin in asked:
+            left = job.run_time if job.origin == "demand" else job.run_time - job.age
+            asked[job.origin] += (job.gpus or 0.0) * max(min(left, record.span - job.arrival), 0.0)
+    return asked["running"] / (sum(asked.values()) or 1.0)

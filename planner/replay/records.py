@@ -10,6 +10,8 @@ from planner.snapshot.caveats import Caveat
 from planner.sources.traces import JobKind
 from planner.whatif.scenario import ScenarioPlan
 
+SERVING = "it serves until it is deleted"
+Existing = Literal["keep", "serving", "clear"]
 Phase = Literal["waiting", "stuck", "running", "finished", "deleted"]
 """`stuck`: it holds quota and does not run."""
 
@@ -20,13 +22,15 @@ class Options:
 
     steps: tuple[tuple[float, ScenarioPlan], ...] = ()
     until: float | None = None
-    clear: bool = False
-    """Start without the snapshot's workloads."""
+    existing: Existing = "keep"
+    """Which of the snapshot's workloads stay: all, those that run until they are deleted, or none."""
     remaining: float | None = None
     """The run time left to each workload that the demand does not describe; None to estimate it."""
     checkpoint: float | None = None
     """The run time between checkpoints; None if an interrupted job starts over."""
     quota_only: bool = False
+    ends_with_demand: bool = False
+    """Stop once the demand's jobs have ended, without following the snapshot's workloads any further."""
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +46,8 @@ class JobRecord:
     kind: JobKind | None = None
     assumption: str = ""
     """Where its run time came from, if not from the demand."""
+    age: float = 0.0
+    """How long it had run in the snapshot."""
     phase: Phase = "waiting"
     since: float = 0.0
     """When the phase began."""
@@ -93,6 +99,8 @@ class Record:
     origin: float
     """The cluster's clock at the start."""
     span: float
+    """The time that was asked for: that of the arrivals and steps, or `until`."""
+    quota_only: bool
     end: float = 0.0
     jobs: list[JobRecord] = field(default_factory=list)
     interruptions: list[Interruption] = field(default_factory=list)
@@ -100,6 +108,12 @@ class Record:
     caveats: list[Caveat] = field(default_factory=list)
     settles: int = 0
     """A measure of work."""
+
+    @property
+    def horizon(self) -> float:
+        """The end of what is worth drawing: after it nothing arrives or starts, and the cluster only empties."""
+        starts = (job.started for job in self.measured if job.started is not None)
+        return min(max(self.span, max(starts, default=0.0)), self.end) or self.end
 
     @property
     def measured(self) -> list[JobRecord]:

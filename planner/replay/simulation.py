@@ -21,11 +21,12 @@ from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.traces import NEVER, Trace
+from planner.sources.traces_snapshots import is_serving
 from planner.whatif.scenario import ScenarioPlan, locating
 from planner.whatif.world import World
 
-Observer = Callable[["Simulation", float], None]
-"""Called whenever the world is settled, with the time until which it stays as it is."""
+Observer = Callable[["Simulation", float, bool], None]
+"""Called whenever the world is settled, with the time until which it stays so, and whether that is the end."""
 
 _PATIENT_ROUNDS = 3
 """Once nothing else is left to happen, how many rounds of timeout and backoff may pass without progress."""
@@ -37,7 +38,8 @@ def starting_world(snapshot: Snapshot, options: Options) -> World:
     world.kueue.checks_pass = True
     world.kueue.scheduler.ties.enabled = False
     for _, info in sorted(world.kueue.workloads.items()):
-        if options.clear:
+        serves = info.admitted and all(pod.node for pod in world.pods.of(info)) and is_serving(info.workload, snapshot)
+        if options.existing == "clear" or (options.existing == "serving" and not serves):
             world.jobs.end(info, "deleted")
         elif info.state == "reserved":
             world.kueue.sync_checks(info)
@@ -63,7 +65,9 @@ class Simulation:
             options = replace(options, quota_only=True)
         self.world, self.trace, self.options = world, trace, options
         self.clock = Clock()
-        self.record = Record(world.now, trace.span)
+        self.record = Record(
+            world.now, options.until or max([trace.span, *(time for time, _ in options.steps)]), options.quota_only
+        )
         self.tracker = Tracker(world, self.record, self.clock, options)
         self.submitter = Submitter(world, trace.source, with_pods=not options.quota_only)
         self.arrivals = deque(trace.jobs)
@@ -82,7 +86,7 @@ class Simulation:
                     upcoming = self.record.end = max(clock.now, self.trace.span) if until == NEVER else until
                 if upcoming > clock.now or last:
                     for observe in observers:
-                        observe(self, upcoming)
+                        observe(self, upcoming, last)
                 if last:
                     break
                 clock.now = upcoming
@@ -114,7 +118,7 @@ class Simulation:
         arrival = max(round(self.arrivals[0].arrival, 6), self.clock.now) if self.arrivals else NEVER
         outside = min(arrival, self._steps[0][0] if self._steps else NEVER)
         upcoming = min(outside, self.clock.next())
-        if upcoming == NEVER:
+        if upcoming == NEVER or (self.options.ends_with_demand and outside == NEVER and not tracker.unfinished):
             return NEVER
         if outside == NEVER and not tracker.ending and self.options.until is None and tracker.wait:
             one_round = float(tracker.wait.timeout_seconds) + tracker.wait.requeuing_strategy.backoff_max_seconds

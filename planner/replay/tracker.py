@@ -9,7 +9,7 @@ from planner.admission.events import Event
 from planner.admission.info import Eviction, WorkloadInfo
 from planner.kube.workloads import Workload
 from planner.replay.clock import Clock
-from planner.replay.records import Interruption, JobRecord, Level, Options, Phase, Record
+from planner.replay.records import SERVING, Interruption, JobRecord, Level, Options, Phase, Record
 from planner.snapshot.settings import kueue_settings
 from planner.sources.traces import NEVER, RunTimes, Trace, TraceJob
 from planner.sources.traces_snapshots import is_serving, local_queue_of, recorded_run_time, since
@@ -27,6 +27,8 @@ class Tracker:
         self.live: dict[WorkloadInfo, JobRecord] = {}
         self.ending = 0
         """How many running jobs will finish."""
+        self.unfinished = 0
+        """How many of the demand's jobs have arrived and not ended."""
         self.progressed = 0.0
         """When a job was last admitted for the first time, started or ended."""
         self.run_times = RunTimes(())
@@ -51,6 +53,7 @@ class Tracker:
         self.run_times = RunTimes([*known, *((queues.get(job.kind, ""), job.run_time) for job in trace.jobs)])
 
     def arrive(self, job: TraceJob, info: WorkloadInfo) -> None:
+        self.unfinished += 1
         self._add(JobRecord(job.name, info, "demand", "", job.kind.size, None, 0.0, job.run_time, job.kind))
 
     def adopt_existing(self) -> None:
@@ -126,8 +129,9 @@ class Tracker:
         job.cluster_queue = self.world.kueue.cluster_queue_of(info)
         key = (info.demand, job.cluster_queue)
         if key not in self._sizes:
-            gpus = Verdicts(self.world).gpus(info) if _asks_for_gpus(info.demand) else 0
-            self._sizes[key] = None if gpus is None else float(gpus), _size(info.demand, gpus and float(gpus))
+            exact = Verdicts(self.world).gpus(info) if _asks_for_gpus(info.demand) else 0
+            gpus = None if exact is None else float(exact)
+            self._sizes[key] = gpus, _size(info.demand, gpus)
         job.gpus, job.size = self._sizes[key][0], job.size or self._sizes[key][1]
         self.live[info] = job
         self.record.jobs.append(job)
@@ -137,13 +141,13 @@ class Tracker:
 
     def _adopt(self, info: WorkloadInfo, age: float) -> JobRecord:
         if is_serving(info.workload, self.world.loaded):
-            left, assumption = NEVER, "it serves until it is deleted"
+            left, assumption = NEVER, SERVING
         elif self.options.remaining is not None:
             left, assumption = self.options.remaining, "as stated"
         else:
             left, assumption = self.run_times.remaining(info.local_queue, age)
         job = JobRecord(self.world.owners.id_of(info), info, "scenario", "", "", None, 0.0, age + left)
-        job.assumption, job.head_start = assumption, age
+        job.assumption, job.age, job.head_start = assumption, age, age
         return self._add(job)
 
     def _admitted_at(self, info: WorkloadInfo) -> float:
@@ -170,6 +174,7 @@ class Tracker:
             self._enter(job, "finished" if event.kind == "finished" else "deleted")
             job.ended = self.progressed = now
             job.timer = 0
+            self.unfinished -= job.origin == "demand"
             del self.live[job.info]
 
     def _await_pods(self, job: JobRecord, start: float, recovering: bool) -> None:

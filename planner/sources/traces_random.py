@@ -61,11 +61,23 @@ def generate(streams: Sequence[tuple[Stream, JobKind]], span: float, growth: flo
     return Trace.of(jobs, "generated demand", [Caveat("inferred", "demand", message)], span)
 
 
+def rescaled(trace: Trace, scale: float) -> Trace:
+    """The recorded jobs with resampled ones on top, or a random part of them."""
+    if scale > 1:
+        more = resample(trace, 0, scale - 1)
+        jobs = sorted([*trace.jobs, *more.jobs], key=lambda job: job.arrival)
+    else:
+        random = Random(0)
+        more, jobs = trace, [job for job in trace.jobs if random.random() < scale]
+    message = f"The trace is scaled to {scale:.3g} times its jobs, by repeating or leaving out some at random."
+    return replace(more, jobs=tuple(jobs), caveats=(*trace.caveats, Caveat("inferred", "demand", message)))
+
+
 def resample(trace: Trace, seed: int, scale: float) -> Trace:
-    """Whole days, or eighths of a short trace, drawn with replacement, so that bursts and office hours survive."""
+    """Stretches of about a day, or eighths of a short trace, drawn with replacement, so that bursts survive."""
     _check_size(len(trace.jobs) * scale)
-    count = math.ceil(trace.span / DAY) if trace.span >= _LEAST_DAYS * DAY else _BLOCKS if trace.span else 1
-    length = DAY if trace.span >= _LEAST_DAYS * DAY else trace.span / count
+    count = round(trace.span / DAY) if trace.span >= _LEAST_DAYS * DAY else _BLOCKS if trace.span else 1
+    length = trace.span / count
     blocks: list[list[TraceJob]] = [[] for _ in range(count)]
     for job in trace.jobs:
         if not job.standing:

@@ -11,11 +11,13 @@ from planner.errors import InputError
 from planner.kube.convert import fingerprint
 from planner.kube.meta import find_condition
 from planner.kube.pods import Pod
+from planner.kube.queues import LocalQueue
 from planner.kube.workloads import Workload, WorkloadStatus
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.traces import NEVER, SERVING_KINDS, JobKind, RunTimes, Trace, TraceJob
 from planner.whatif.recorded import latest_time
+from planner.whatif.steps.base import listed
 
 
 def since(workload: Workload, condition: str) -> float | None:
@@ -57,6 +59,9 @@ def trace_of(snapshots: Iterable[Snapshot]) -> Trace:
         for key, workload in snapshot.all(Workload).items():
             last_seen[key, workload.metadata.uid] = workload, position
     seen = [pair for _, pair in sorted(last_seen.items()) if pair[0].metadata.creation_timestamp]
+    queues = moments[-1][1].all(LocalQueue) if moments else {}
+    homeless = [pair[0].key for pair in seen if queues and local_queue_of(pair[0]) not in queues]
+    seen = [pair for pair in seen if not queues or local_queue_of(pair[0]) in queues]
     run_times = {id(each): seconds for each, _ in seen if (seconds := recorded_run_time(each)) is not None}
     others = RunTimes((local_queue_of(each), run_times[id(each)]) for each, _ in seen if id(each) in run_times)
     kinds: dict[bytes, JobKind] = {}
@@ -83,7 +88,7 @@ def trace_of(snapshots: Iterable[Snapshot]) -> Trace:
         raise InputError("the snapshots hold no Workload with a creation time", mend=mend)
     first = min(job.arrival for job in jobs)
     jobs = [job._replace(arrival=job.arrival - first) for job in jobs]
-    trace = Trace.of(jobs, "the snapshots' Workloads", _caveats(guessed, len(jobs)), moments[-1][0] - first)
+    trace = Trace.of(jobs, "the snapshots' Workloads", _caveats(guessed, len(jobs), homeless), moments[-1][0] - first)
     return replace(trace, holds_existing=True)
 
 
@@ -99,7 +104,9 @@ def _kind(workload: Workload, known: dict[bytes, JobKind]) -> JobKind:
     return known[key]
 
 
-def _caveats(guessed: int, jobs: int) -> Iterable[Caveat]:
+def _caveats(guessed: int, jobs: int, homeless: list[str]) -> Iterable[Caveat]:
+    if homeless:
+        yield Caveat("warning", "demand", f"Left out, as their LocalQueue does not exist: {listed(homeless)}.")
     message = "Workloads that were deleted before a snapshot saw them are missing, so demand may be understated."
     yield Caveat("missing", "demand", message)
     if guessed:

@@ -1,0 +1,1 @@
+"""Quotas and purchases that meet a target, found by replaying them."""
