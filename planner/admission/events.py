@@ -6,11 +6,16 @@ from typing import Literal, NamedTuple
 
 from planner.admission.info import Holding, WorkloadInfo
 
-EventKind = Literal["submitted", "reserved", "admitted", "evicted", "released", "updated", "finished", "deleted"]
+EventKind = Literal[
+    "submitted", "reserved", "admitted", "evicted", "released", "pods_preempted", "updated", "finished", "deleted"
+]
 
 
 class Event(NamedTuple):
-    """`evicted` is the decision and `released` the moment that its quota is free."""
+    """`evicted` is the decision and `released` the moment that its quota is free.
+
+    `pods_preempted` is kube-scheduler's doing: the workload keeps its quota.
+    """
 
     kind: EventKind
     info: WorkloadInfo

@@ -181,14 +181,14 @@ class Cluster:
 
         return Fit(self)
 
-    @property
+    @cached_property
     def dra(self) -> Dra:
         """Device selectors, their accounting, and quota that leaks."""
         from planner.api.dra import Dra
 
         return Dra(self)
 
-    @property
+    @cached_property
     def hosted(self) -> Hosted:
         """HyperShift's hosted control planes and their size classes."""
         from planner.api.hosted import Hosted
@@ -286,7 +286,7 @@ class Cluster:
         return derived
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {name: value for name, value in self.__dict__.items() if name != "quota"}
+        kept = {name: value for name, value in self.__dict__.items() if name not in ("quota", "dra", "hosted")}
         return {**kept, "_worlds": {}}
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from planner.kube.convert import fingerprint
 from planner.kube.dra import Allocation
 from planner.kube.taints import Taint, first_untolerated
 from planner.placement.allocator import allocate
@@ -16,11 +17,16 @@ from planner.placement.pod import PodNeeds
 from planner.placement.reach import candidate_nodes, erring_nodes, explain_failure
 from planner.placement.scoring import best_first
 from planner.placement.usage import DeviceUsage
+from planner.snapshot.devices import device_index
 from planner.snapshot.nodes import MAX_NODE_AMOUNT, Mask, NodeLoad, node_index
 from planner.snapshot.snapshot import Snapshot
 
 _CORDON = (Taint("node.kubernetes.io/unschedulable", "NoSchedule"),)
 _NOT_READY = (Taint("node.kubernetes.io/not-ready", "NoSchedule"),)
+
+
+def _hardware_token(_: Snapshot) -> object:
+    return object()
 
 
 class Binding(NamedTuple):
@@ -67,12 +73,19 @@ class NodeChoice:
             if isinstance(found := self._allocate(position), AllocationFailure) and found.fatal:
                 return None
         feasible &= candidate_nodes(self.snapshot, self.claims)
+        hardware = self.snapshot.derived(_hardware_token, "Node", "ResourceSlice", "DeviceClass")
+        request = (hardware, fingerprint(([claim.devices for claim in self.claims], self.backed)))
         for position in best_first(self.index, self.load, self.needs, np.flatnonzero(feasible), policy):
+            if self.devices.has_refused(self.index.names[position], request):
+                continue
             found = self._allocate(position)
             if isinstance(found, Binding):
                 return found
             if found.fatal or found.gave_up:
                 break
+            node = self.index.nodes[position]
+            pools = (pool.id for pool in device_index(self.snapshot).pools_on(node))
+            self.devices.remember_refusal(node.name, pools, request)
         return None
 
     def feasible(self) -> Mask:

@@ -21,6 +21,8 @@ class DeviceUsage:
         self._shares: dict[PoolId, dict[str, int]] = {}
         self._consumed: dict[DeviceId, dict[str, int]] = {}
         self._counters: dict[PoolId, tuple[Pool, dict[CounterKey, int]]] = {}
+        self._refusals: dict[str, set[object]] = {}
+        self._refusing_nodes: dict[PoolId, set[str]] = {}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DeviceUsage) and self._state() == other._state()
@@ -48,10 +50,21 @@ class DeviceUsage:
                 continue
             pool = result.driver, result.pool
             self._counters.pop(pool, None)
+            for node in self._refusing_nodes.pop(pool, ()):
+                self._refusals.pop(node, None)
             _add(self._whole if result.share_id is None else self._shares, pool, result.device, sign)
             if result.share_id is not None:
                 for name, quantity in result.consumed_capacity.items():
                     _add(self._consumed, result.id, name, sign * quantity.nanos)
+
+    def remember_refusal(self, node: str, pools: Iterable[PoolId], request: object) -> None:
+        """The node could not serve the request, and will not until the use of one of its pools changes."""
+        self._refusals.setdefault(node, set()).add(request)
+        for pool in pools:
+            self._refusing_nodes.setdefault(pool, set()).add(node)
+
+    def has_refused(self, node: str, request: object) -> bool:
+        return request in self._refusals.get(node, ())
 
     def taken(self, pool: PoolId) -> Mapping[str, int]:
         """The names of the pool's devices that are held whole, with the number of holders."""

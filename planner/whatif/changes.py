@@ -105,6 +105,7 @@ EVICTION_REASONS = {
     "Deactivated": "it is deactivated",
     "AdmissionCheck": "an admission check asked for a retry",
     "PodsReadyTimeout": "its pods were not ready in time",
+    "PodPriority": "kube-scheduler preempted pods of it for a higher PriorityClass",
     "PodsDeleted": "its pods were deleted",
 }
 
@@ -127,6 +128,7 @@ def _name(
     if loss is not None:
         then = {"pending": f"now waits: {after.reason}", "absent": ""}.get(after.state, f"{after.state} again")
         if after.holding is not None:
+            then = "it keeps its quota" if loss.reason == "PodPriority" else then
             then = f"{then} on {_flavors(after.holding)}" + (f", but {after.reason}" if after.reason else "")
         return "preempted" if loss.by else "evicted", (describe_loss(loss), then)
     if after is ABSENT:

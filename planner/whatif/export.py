@@ -118,7 +118,9 @@ def _warnings(kind: str, key: str, manifest: Manifest, old: Manifest | None) -> 
         (spec.get("config") or {}).get("resources") or ()
     ):
         yield f"Kueue {key} has exclusions or transformations, a proposal that no released operator accepts."
-    if old and (removed := _removed(old.get("spec") or {}, spec)):
+    if kind == "ResourceClaimTemplate" and old and old.get("spec") != spec:
+        yield f"A template cannot be edited, so first run: {kubectl('delete', kind, key)}"
+    elif old and (removed := _removed(old.get("spec") or {}, spec)):
         patch = shlex.quote(json.dumps({"spec": removed}))
         yield (
             "`kubectl apply` removes only the fields that it set itself, so first run: "

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from planner.admission.info import WorkloadInfo
 from planner.admission.kueue import Kueue
+from planner.kube.core import PriorityClass
 from planner.kube.dra import Allocation, DeviceClaim, DeviceResult
 from planner.kube.meta import OwnerReference
 from planner.kube.pods import Pod
 from planner.kube.quantity import Amounts
 from planner.placement.nodes import Binding, NodeChoice
 from planner.placement.pod import PodNeeds, pod_needs
+from planner.placement.preemption import Resident, pods_to_preempt
 from planner.placement.usage import DeviceUsage
 from planner.snapshot.nodes import NodeLoad, node_index
 
@@ -69,6 +71,13 @@ class PodRecord:
     def predicted(self) -> bool:
         """Whether its node, or the lack of one, is ours and not the snapshot's."""
         return self.recorded is None or self.recorded.spec.node_name != self.node
+
+
+def _resident(pod: PodRecord) -> Resident[PodRecord]:
+    if pod.recorded is None:
+        return Resident(pod.needs.priority if pod.needs else 0, 2**40 + pod.order, pod.key, pod.requests, pod)
+    started = pod.recorded.status.start_time or pod.recorded.metadata.creation_timestamp
+    return Resident(pod.recorded.spec.priority or 0, started.timestamp() if started else 0, pod.key, pod.requests, pod)
 
 
 class Pods:
@@ -176,8 +185,19 @@ class Pods:
             self.kueue.cache.snapshot, self.load, self.devices, needs, dict(domain), self.allocated_shared
         )
 
-    def place(self) -> None:
-        """One at a time, by priority and then age, with no regard for gangs."""
+    def place(self, preempt: Callable[[PodRecord, list[PodRecord]], None]) -> None:
+        """One at a time, by priority and then age, with no regard for gangs. `preempt` deletes a pod's victims."""
+        while self._untried or self._room_changed:
+            self._place_waiting(preempt)
+
+    def victims_for(self, pod: PodRecord) -> list[PodRecord]:
+        """The pods of lower priority that kube-scheduler would delete to make room for one that finds no node."""
+        needs, classes = self.needs_of(pod), self.kueue.cache.snapshot.all(PriorityClass).values()
+        if needs.priority <= min([0, *(each.value for each in classes)]) or needs.unmodelled:
+            return []
+        return pods_to_preempt(self.choice(needs, pod.domain), lambda node: map(_resident, self.on(node)))
+
+    def _place_waiting(self, preempt: Callable[[PodRecord, list[PodRecord]], None]) -> None:
         untried = self.journal.drain(self._untried)
         waiting = self.unbound if self._room_changed else untried
         if self._room_changed:
@@ -188,7 +208,14 @@ class Pods:
             # The real scheduler left it pending, perhaps for the very constraint that we cannot judge.
             if (needs, pod.domain) in hopeless or (pod.recorded is not None and needs.unmodelled):
                 continue
-            if binding := self.choice(needs, pod.domain).choose(self.policy):
+            if self.unbound.get(pod.key) is not pod:
+                continue
+            binding = self.choice(needs, pod.domain).choose(self.policy)
+            # Where the real scheduler did not preempt for a pod, something that we cannot see held it back.
+            if binding is None and pod.recorded is None and (victims := self.victims_for(pod)):
+                preempt(pod, victims)
+                binding = self.choice(needs, pod.domain).choose(self.policy)
+            if binding:
                 self._bind(pod, binding)
             else:
                 hopeless.add((needs, pod.domain))

@@ -199,8 +199,11 @@ def _losses(world: World, played: Played) -> Iterator[Loss]:
     """A `requeue` step is a question about the steady state, not an eviction."""
     id_of = world.owners.id_of
     for step, events in enumerate(played.events, 1):
+        hit: set[WorkloadInfo] = set()
         for event in events:
-            if event.kind == "evicted" and event.reason != "Requeued" and event.holding is not None:
+            is_new_hit = event.kind == "pods_preempted" and event.info not in hit
+            if (is_new_hit or event.kind == "evicted") and event.reason != "Requeued" and event.holding is not None:
+                hit.add(event.info)
                 by, by_queue = (id_of(event.by), world.kueue.cluster_queue_of(event.by)) if event.by else ("", "")
                 seconds = max(event.time - event.holding.reserved_at, 0.0)
                 yield Loss(step, id_of(event.info), event.holding.cluster_queue, event.reason, by, by_queue, seconds)

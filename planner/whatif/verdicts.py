@@ -9,11 +9,10 @@ from typing import Literal, NamedTuple
 
 from planner.admission.explain import Explainer, Refusal
 from planner.admission.info import WorkloadInfo
-from planner.kube.core import ConfigMap, Node, PriorityClass
+from planner.kube.core import ConfigMap, Node
 from planner.kube.queues import ResourceFlavor
 from planner.placement.nodes import Unplaced
 from planner.placement.pod import PodNeeds
-from planner.snapshot.nodes import node_index
 from planner.snapshot.snapshot import Snapshot
 from planner.topology.fleet import fleet
 from planner.whatif.claimed import claimed_gpus
@@ -123,7 +122,7 @@ class Verdicts:
                 )
             else:
                 why = choice.explain()
-                found = why, self._doubt(needs, pod.domain, why)
+                found = why, self._doubt(pod, why)
             self._unplaced[needs, pod.domain] = found
         return self._unplaced[needs, pod.domain]
 
@@ -177,8 +176,8 @@ class Verdicts:
                 return Placement("unknown", len(pods), placed, reason=reason)
         return Placement("starting", len(pods), placed)
 
-    def _doubt(self, needs: PodNeeds, domain: DomainLabels, why: Unplaced) -> str:
-        snapshot = self.world.snapshot
+    def _doubt(self, pod: PodRecord, why: Unplaced) -> str:
+        snapshot, needs = self.world.snapshot, self.world.pods.needs_of(pod)
         if why.cause == "gave_up":
             return "the search for devices gave up"
         if why.cause == "refused":
@@ -189,29 +188,11 @@ class Verdicts:
             return f"the snapshot lacks {unlisted[0]} objects"
         if needs.spec.scheduler_name != "default-scheduler":
             return f"the scheduler {needs.spec.scheduler_name} is not modelled"
-        if not domain and (scaler := autoscaler(snapshot)):
+        if not pod.domain and (scaler := autoscaler(snapshot)):
             return f"{scaler} may add nodes"
-        if why.cause == "no_node" and needs.may_preempt and self._could_preempt(needs, domain):
-            return "kube-scheduler may preempt pods of lower priority, which is not modelled"
+        if why.cause == "no_node" and pod.recorded is not None and self.world.pods.victims_for(pod):
+            return "kube-scheduler may yet preempt pods of lower priority for it"
         return ""
-
-    def _could_preempt(self, needs: PodNeeds, domain: DomainLabels) -> bool:
-        pods, index = self.world.pods, node_index(self.world.snapshot)
-        if needs.priority <= min(0, *(each.value for each in self.world.snapshot.all(PriorityClass).values()), 0):
-            return False
-        for position in pods.choice(needs, domain).eligible().nonzero()[0].tolist():
-            staying = [pod for pod in pods.on(index.names[position]) if _priority(pod) >= needs.priority]
-            if all(
-                each
-                <= int(index.allocatable(resource)[position]) - sum(pod.requests.get(resource, 0) for pod in staying)
-                for resource, each in needs.requests.items()
-            ):
-                return True
-        return False
 
 
 _DEVICE_KINDS = ("ResourceSlice", "DeviceClass")
-
-
-def _priority(pod: PodRecord) -> int:
-    return pod.needs.priority if pod.needs else (pod.recorded.spec.priority or 0) if pod.recorded else 0

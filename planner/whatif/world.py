@@ -289,7 +289,24 @@ class World:
         for info in starting.values():
             if info.admitted and not self.pods.by_workload.get(info.key):
                 self.runner.start(info)
-        self.pods.place()
+        self.pods.place(self._preempt_pods)
+
+    def _preempt_pods(self, pod: PodRecord, victims: list[PodRecord]) -> None:
+        def named(each: PodRecord) -> str:
+            return self.owners.id_of(each.workload) if each.workload else each.key
+
+        preemptor, losers = named(pod), dict.fromkeys(map(named, victims))
+        for loser in losers:
+            message = (
+                f"kube-scheduler deletes pods of {loser} to make room for {preemptor}, whose PriorityClass is higher. "
+                "A PodDisruptionBudget, or chance among equal nodes, can make it choose others."
+            )
+            self.journal.append(self.caveats, Caveat("inferred", loser, message))
+        for victim in victims:
+            if victim.workload is not None:
+                self.kueue.record("pods_preempted", victim.workload, "PodPriority")
+            if victim.key in self.pods.by_key:
+                self.jobs.delete_pod(victim)
 
     def _all_pods_ready(self) -> bool:
         """A bare Workload has no pods to become ready, unless the snapshot says that it did."""

@@ -74,16 +74,24 @@ def test_a_constraint_that_is_not_modelled_makes_the_placement_unknown(constrain
     assert list(outcome.changes()["placement"]) == ["unknown"]
 
 
-def test_a_pod_that_could_preempt_others_is_not_declared_stuck():
-    urgent = b.manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=1000)
-    cluster = b.cluster(ONE_NODE, urgent, b.team("t", 32), b.job("t/old", 8))
+def test_kube_scheduler_preempts_the_fewest_pods_of_the_lowest_priority():
+    classes = [
+        b.manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
+        for name, value in (("mid", 5), ("top", 9))
+    ]
+    running = [b.job("t/a", 8, priorityClassName="mid"), b.job("t/b", 4, pods=2)]
+    cluster = b.cluster(b.node("n1"), b.node("n2"), b.flavor(), classes, b.team("t", 64), running)
     outcome = cluster.what_if(
-        b.submit(b.job("t/fits", 8, priorityClassName="urgent"), b.job("t/wide", 9, priorityClassName="urgent"))
+        b.submit(b.job("t/fits", 4, priorityClassName="top"), b.job("t/wide", 9, priorityClassName="top"))
     )
-    assert outcome.changes().set_index("workload")["placement"].to_dict() == {
-        "t/wide": "cannot_run",
-        "t/fits": "unknown",
+    assert changes(outcome) == {"t/b": "evicted", "t/wide": "cannot_run", "t/fits": "admitted"}
+    assert outcome.after.workloads().set_index("workload")["pods_placed"].to_dict() == {
+        "t/a": 1,
+        "t/b": 1,
+        "t/fits": 1,
+        "t/wide": 0,
     }
+    assert "PodDisruptionBudget" in caveats(outcome, "inferred")[0]
 
 
 def test_an_eviction_names_the_preemptor_and_the_loss():
