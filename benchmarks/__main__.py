@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
         "--cache",
         type=Path,
         default=Path(tempfile.gettempdir(), f"planner-benchmarks-{os.getuid()}"),
-        help="where fleets are kept between runs; the largest takes 3 GB (default: %(default)s)",
+        help="where fleets are kept between runs; the largest takes 2.6 GB (default: %(default)s)",
     )
     parser.add_argument("--timeout", type=float, default=900, metavar="SECONDS", help="for one row (default: 900)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -81,10 +81,12 @@ def _measure(name: str, size: Size | None, args: argparse.Namespace) -> Measurem
     with subprocess.Popen(command, cwd=ROOT, stdout=pipe, stderr=pipe, text=True, process_group=0) as child:
         try:
             out, err = child.communicate(timeout=args.timeout)
-        except BaseException:
-            # The whole group, as a row may have started a command of its own.
-            os.killpg(child.pid, signal.SIGKILL)
-            raise
+        except subprocess.TimeoutExpired:
+            raise RuntimeError(f"no answer in {args.timeout:g} s") from None
+        finally:
+            if child.returncode is None:
+                # The whole group, as a row may have started a command of its own.
+                os.killpg(child.pid, signal.SIGKILL)
     if child.returncode:
         raise RuntimeError(err.strip().rpartition("\n")[2] or f"status {child.returncode}")
     return Measurement(*json.loads(out.splitlines()[-1]))
@@ -102,7 +104,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         label = ROWS[name].title, nodes or ""
         try:
             measured = results[name, nodes] = _measure(name, size, args)
-        except (RuntimeError, subprocess.TimeoutExpired) as error:
+        except RuntimeError as error:
             records.append({"row": name, "nodes": nodes, "error": str(error)})
             print(_LINE.format(*label, "", "", "", f"FAILED: {error}"), flush=True)
         else:

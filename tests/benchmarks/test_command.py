@@ -74,3 +74,8 @@ def test_targets_are_judged_against_their_comparisons():
     ]
     assert list(verdicts("load", 50, results)) == ["json.load's time: met (0.50x)", "its memory: MISSED (1.50x)"]
     assert list(verdicts("yaml", 50, results)) == ["15 MB/s: met", "3,000 MB: MISSED"]
+
+
+def test_a_row_that_takes_too_long_is_stopped(capsys):
+    assert main(["--rows", "selector", "--timeout", "0"]) == 1
+    assert "no answer in 0 s" in capsys.readouterr().out
