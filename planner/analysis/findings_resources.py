@@ -13,7 +13,7 @@ from planner.analysis.findings_mends import TYPO, map_class, nearest, quota_name
 from planner.kube.configuration import Transformation
 from planner.kube.core import Node
 from planner.kube.dra import DeviceClass, ResourceClaimTemplate
-from planner.kube.quantity import NANO
+from planner.kube.quantity import NANO, Quantity
 from planner.kube.queues import LocalQueue
 from planner.snapshot.limits import namespace_limits
 from planner.snapshot.settings import kueue_settings
@@ -161,7 +161,10 @@ def _mig(world: World, advertised: set[str]) -> Iterator[Finding]:
                 gained[flavor, output] = gained.get((flavor, output), 0) + nominal * rate
         steps += (set_quota(holder, pair, holder.nominal.get(pair, 0) + int(more)) for pair, more in gained.items())
     for name, outputs in rates.items():
-        written = {output: f"{int(rate * NANO)}n" for output, rate in outputs.items()}
+        written = {
+            output: str(Quantity(int(rate * NANO), "DecimalSI" if rate % 1024 else "BinarySI"))
+            for output, rate in outputs.items()
+        }
         steps.append(read_step("transform", {"input": name, "strategy": "Replace", "outputs": written}))
     covered = {name for holder in _holders(world) for _, name in holder.nominal}
     outputs_named = listed(sorted({output for each in rates.values() for output in each}))

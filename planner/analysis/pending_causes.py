@@ -31,7 +31,7 @@ NEVER = "never as configured"
 QUOTA_FREES = "will run when quota frees"
 NODES_FREE = "will run when nodes free"
 WOKEN = "will run when woken"
-EXTERNAL = "waits for another controller"
+EXTERNAL = "held by another controller"
 SOON = "about to be tried"
 UNKNOWN = "unknown"
 OUTLOOKS = (NEVER, QUOTA_FREES, NODES_FREE, WOKEN, EXTERNAL, SOON, UNKNOWN)
@@ -103,7 +103,9 @@ class Diagnosis:
         outlook = NEVER if refusal.never else _OUTLOOK_OF.get(first.cause, QUOTA_FREES)
         found = Cause(outlook, first.cause, refusal.message, tuple(map(Obstacle.of, refusal.blockers)))
         if kind := self._unlisted(info, first):
-            return replace(found, outlook=UNKNOWN, reason=f"{found.reason}, but the snapshot lacks {kind} objects")
+            return replace(
+                found, outlook=UNKNOWN, reason=f"{found.reason.rstrip('.')}, but the snapshot lacks {kind} objects"
+            )
         if queue is None:
             return found
         if not refusal.never and (hopeless := self.hopeless(info)):
@@ -115,6 +117,10 @@ class Diagnosis:
             return self._short_of_quota(found, info, queue)
         if first.cause == "topology":
             return self._short_of_nodes(found, info, refusal)
+        if first.cause.startswith("flavor_"):
+            # A flavor that only a label or a taint rules out is more likely the one that was meant.
+            meant = sorted(found.blockers, key=lambda each: each.cause == "flavor_topology")
+            return replace(found, cause=meant[0].cause, reason="; ".join(dict.fromkeys(each.message for each in meant)))
         if first.cause == "uncovered_resource":
             return replace(found, reason=_uncovered(info, queue, first))
         return found

@@ -130,8 +130,9 @@ class Room:
         """Why its pods would not all be placed even on empty nodes; empty if they might."""
         if not self.least:
             return ""
-        empty = NodeChoice(self.world.snapshot, self.residents, DeviceUsage(), self.needs, {}, {})
-        if self.needs.refused or ((self.uses_devices or not self.fitting_when_empty) and not empty.choose("spread")):
+        empty = NodeChoice(self.world.snapshot, self.residents, DeviceUsage(), self.needs, dict(self.domain), {})
+        in_doubt = self.needs.refused or self.uses_devices or self.domain or not self.fitting_when_empty
+        if in_doubt and not empty.choose("spread"):
             why = empty.explain()
             return "" if why.cause == "gave_up" else why.message + self._largest()
         if self.fitting_when_empty < self.least:

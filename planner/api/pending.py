@@ -20,8 +20,7 @@ from planner.analysis.pending import (
 from planner.analysis.pending_causes import OUTLOOKS, Diagnosis
 from planner.api.scenario import Scenario
 from planner.errors import InputError
-from planner.planning.fixes.budget import find_fixes
-from planner.planning.fixes.search import Found
+from planner.planning.fixes.budget import Found, find_fixes
 from planner.planning.fixes.table import FIXES, fix_rows, plan_of
 from planner.snapshot.caveats import Caveat
 from planner.whatif.steps.base import counted, listed
@@ -33,13 +32,14 @@ if TYPE_CHECKING:
 
 
 class _Answer:
-    def __init__(self, cluster: Cluster, workload: str) -> None:
+    def __init__(self, cluster: Cluster, workload: str, thorough: bool) -> None:
+        self._thorough = thorough
         self._diagnosis = Diagnosis(cluster._baseline)
         self.waiting: list[Waiting] = waiting(cluster._world, self._diagnosis, workload)
 
     @cached_property
     def found(self) -> dict[str, Found]:
-        return find_fixes(self._diagnosis, self.waiting)
+        return find_fixes(self._diagnosis, self.waiting, thorough=self._thorough)
 
     @property
     def is_stale(self) -> bool:
@@ -50,7 +50,7 @@ class _Answer:
         if cut := [name for name, found in self.found.items() if not found.complete]:
             message = (
                 f"With so much waiting, the search for fixes stopped early for {listed(cut, 3)}. "
-                "Ask about one workload by name for its full search."
+                "Ask about one workload by name, or for a thorough search."
             )
             caveats.append(Caveat("warning", "fixes", message))
         fixes = [(name, fix) for name, found in self.found.items() for fix in found.fixes]
@@ -62,26 +62,27 @@ class _Answer:
         return caveats
 
 
-_ANSWERS: WeakKeyDictionary[Cluster, dict[str, _Answer]] = WeakKeyDictionary()
+_ANSWERS: WeakKeyDictionary[Cluster, dict[tuple[str, bool], _Answer]] = WeakKeyDictionary()
 
 
 class Pending:
     """Why workloads wait for quota or for nodes. Call it for the table.
 
-    Each question takes a `workload` (`namespace/name`) to ask about that one alone, with a fuller search for fixes.
+    Each question takes a `workload` (`namespace/name`) to ask about that one alone. For all at once, the search for
+    fixes stops after a fixed amount of work, a few seconds' worth, unless it is `thorough`.
     """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
-    def __call__(self, workload: str = "", *, fixes: bool = True) -> pd.DataFrame:
+    def __call__(self, workload: str = "", *, fixes: bool = True, thorough: bool = False) -> pd.DataFrame:
         """Whether waiting will do, the cause, the holders and the smallest fix. `fixes=False` skips the search.
 
         >>> import planner
         >>> planner.load(planner.example_path()).pending(fixes=False).columns[:3].tolist()
         ['workload', 'count', 'cluster_queue']
         """
-        answer = self._answer(workload)
+        answer = self._answer(workload, thorough)
         rows = []
         for each in answer.waiting:
             found = answer.found[each.name] if fixes else None
@@ -102,9 +103,9 @@ class Pending:
         rows = (row for each in self._answer(workload).waiting for row in holder_rows(each))
         return HOLDERS.frame(rows, self._caveats())
 
-    def fixes(self, workload: str = "") -> pd.DataFrame:
+    def fixes(self, workload: str = "", *, thorough: bool = False) -> pd.DataFrame:
         """Every fix that the engine has confirmed, the smallest first, with its side effects and manifest."""
-        answer, before = self._answer(workload), self._cluster.snapshot
+        answer, before = self._answer(workload, thorough), self._cluster.snapshot
         rows = (row for each in answer.waiting for row in fix_rows(each.name, answer.found[each.name].fixes, before))
         return FIXES.frame(rows, self._caveats(answer))
 
@@ -136,11 +137,11 @@ class Pending:
         parts = ", ".join(f"{counts[outlook]:,} {outlook}" for outlook in OUTLOOKS if counts[outlook])
         return f"{counted(counts.total(), 'workload')} waiting: {parts}."
 
-    def _answer(self, workload: str) -> _Answer:
-        known = _ANSWERS.setdefault(self._cluster, {})
-        if workload not in known or known[workload].is_stale:
-            known[workload] = _Answer(self._cluster, workload)
-        return known[workload]
+    def _answer(self, workload: str, thorough: bool = False) -> _Answer:
+        known, key = _ANSWERS.setdefault(self._cluster, {}), (workload, thorough or bool(workload))
+        if key not in known or known[key].is_stale:
+            known[key] = _Answer(self._cluster, *key)
+        return known[key]
 
     def _caveats(self, searched: _Answer | None = None) -> list[Caveat]:
         cluster = self._cluster

@@ -28,6 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--manifest", type=common.positive_int, metavar="RANK", help="print the YAML of that fix of --workload"
     )
     views.add_argument("--scenario", type=common.positive_int, metavar="RANK", help="print that fix as a scenario file")
+    parser.add_argument("--thorough", action="store_true", help="finish the search for fixes, however long it takes")
     common.add_formats(parser)
 
 
@@ -43,22 +44,24 @@ def run(args: argparse.Namespace) -> int:
         output.say((scenario.to_yaml() if args.scenario else pending.fixes(name)["manifest"].iloc[rank - 1]).rstrip())
     elif args.fixes:
         columns = ["workload", "rank", "fix", "placement", "side_effects"]
-        output.emit(args, output.view(pending.fixes(name), columns=columns, empty="No fix was found."))
+        output.emit(
+            args, output.view(pending.fixes(name, thorough=args.thorough), columns=columns, empty="No fix was found.")
+        )
     elif args.blockers or args.holders:
         output.emit(args, pending.blockers(name) if args.blockers else pending.holders(name))
     elif args.format == "text":
-        _tell(pending, name, with_fixes=not args.no_fixes)
+        _tell(pending, name, with_fixes=not args.no_fixes, thorough=args.thorough)
     else:
-        output.emit(args, pending(name, fixes=not args.no_fixes))
+        output.emit(args, pending(name, fixes=not args.no_fixes, thorough=args.thorough))
     return common.ANSWERED
 
 
-def _tell(pending: Pending, name: str, *, with_fixes: bool) -> None:
+def _tell(pending: Pending, name: str, *, with_fixes: bool, thorough: bool) -> None:
     from planner.analysis.cells import readable
     from planner.analysis.tables import as_rows
 
-    table = as_rows(pending(name, fixes=with_fixes))
-    fixes = as_rows(pending.fixes(name)).records() if with_fixes else []
+    table = as_rows(pending(name, fixes=with_fixes, thorough=thorough))
+    fixes = as_rows(pending.fixes(name, thorough=thorough)).records() if with_fixes else []
     blockers = as_rows(pending.blockers(name)).records() if name else []
     output.say(pending.summary(name))
     rows = table.records()
@@ -75,7 +78,7 @@ def _tell(pending: Pending, name: str, *, with_fixes: bool) -> None:
         for fix in own if name else own[:TEXT_FIXES]:
             output.say(paragraph(_fix_words(fix), f"    Fix {fix['rank']}:".ljust(13)))
         if with_fixes and not own:
-            words = "none was found" if row["fix"] == "" else "not searched in full; ask with --workload"
+            words = "none was found" if row["fix"] == "" else "not searched in full; ask with --workload or --thorough"
             output.say(paragraph(words, "    Fix:     "))
     if len(rows) > TEXT_ROWS:
         output.say(f"\n{len(rows) - TEXT_ROWS:,} more are in --json and --csv.")

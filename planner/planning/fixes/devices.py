@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from planner.whatif.steps.base import listed
 from planner.whatif.steps.basic import Delete, Reference
 from planner.whatif.world import World
 
+_MISSPELT_KEY = re.compile(r"no such key: (\w+)\. Did you mean '(\w+)'")
 _COMPARED_TEXT = re.compile(r"""(==\s*)(['"])([^'"\\]*)\2""")
 
 
@@ -45,6 +47,8 @@ def accept_claims(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Remedy]:
         yield simple("feature_gate", Stage.SETTINGS, "turn the feature gate KueueDRAIntegration on", step)
     elif refusal.cause == "too_few_devices":
         yield from correct_selectors(world, info)
+    elif refusal.cause == "selector_error" and (slip := _MISSPELT_KEY.search(refusal.message)):
+        yield from correct_selectors(world, info, {slip[1]: slip[2]})
     elif refusal.cause == "template_missing":
         known = [
             each.name for each in world.snapshot.all(ResourceClaimTemplate).values() if each.namespace == info.namespace
@@ -61,8 +65,8 @@ def accept_claims(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Remedy]:
                 yield simple("map_device_class", Stage.SETTINGS, words, map_class(world.snapshot, name, quota))
 
 
-def correct_selectors(world: World, info: WorkloadInfo) -> Iterator[Remedy]:
-    """Where a selector compares with a text that no device has, the nearest that one has. Templates are immutable."""
+def correct_selectors(world: World, info: WorkloadInfo, keys: dict[str, str] | None = None) -> Iterator[Remedy]:
+    """Corrects the `keys`, and texts that no device has to the nearest that one has. Templates are immutable."""
     devices = [device for each in world.snapshot.all(ResourceSlice).values() for device in each.spec.devices]
     published = {each.string for device in devices for each in device.attributes.values() if each.string}
     published |= {each.spec.driver for each in world.snapshot.all(ResourceSlice).values()}
@@ -74,7 +78,7 @@ def correct_selectors(world: World, info: WorkloadInfo) -> Iterator[Remedy]:
             "metadata": {"name": template.name, "namespace": template.namespace},
             "spec": plain(template.spec),
         }
-        manifest = _corrected(cleaned(written), published, changes)
+        manifest = _with_expressions(cleaned(written), partial(_corrected, published, keys or {}, changes))
         if changes:
             gone = Delete(objects=(Reference(kind=template.kind, name=template.name, namespace=template.namespace),))
             what = listed(f"{new!r} for {old!r}" for old, new in changes.items())
@@ -83,7 +87,7 @@ def correct_selectors(world: World, info: WorkloadInfo) -> Iterator[Remedy]:
             )
 
 
-def _corrected(value: Any, published: set[str], changes: dict[str, str], key: str = "") -> Any:
+def _corrected(published: set[str], keys: dict[str, str], changes: dict[str, str], expression: str) -> str:
     def mend(found: re.Match[str]) -> str:
         if (
             found[3] not in published
@@ -93,11 +97,18 @@ def _corrected(value: Any, published: set[str], changes: dict[str, str], key: st
             changes[found[3]] = alike[0]
         return f"{found[1]}{found[2]}{changes.get(found[3], found[3])}{found[2]}"
 
+    for wrong, right in keys.items():
+        expression, count = re.subn(rf"\b{wrong}\b", right, expression)
+        changes.update({wrong: right} if count else {})
+    return _COMPARED_TEXT.sub(mend, expression)
+
+
+def _with_expressions(value: Any, change: Callable[[str], str], key: str = "") -> Any:
     if isinstance(value, dict):
-        return {name: _corrected(each, published, changes, name) for name, each in value.items()}
+        return {name: _with_expressions(each, change, name) for name, each in value.items()}
     if isinstance(value, list):
-        return [_corrected(each, published, changes) for each in value]
-    return _COMPARED_TEXT.sub(mend, value) if key == "expression" else value
+        return [_with_expressions(each, change) for each in value]
+    return change(value) if key == "expression" else value
 
 
 def republish(world: World, room: Room) -> Iterator[Remedy]:

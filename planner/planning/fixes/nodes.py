@@ -16,7 +16,7 @@ from planner.kube.selectors import HOSTNAME, Requirement
 from planner.kube.taints import first_untolerated
 from planner.placement.reach import candidate_nodes
 from planner.planning.fixes import workload
-from planner.planning.fixes.remedy import Remedy, Stage, simple
+from planner.planning.fixes.remedy import Remedy, Stage, simple, unit_of
 from planner.snapshot.nodes import Mask
 from planner.snapshot.settings import kueue_settings
 from planner.whatif.scenario import read_step
@@ -139,11 +139,18 @@ def open_nodes(world: World, info: WorkloadInfo, room: Room) -> Iterator[Remedy]
             return
 
 
+def _rounded_up(resource: str, amount: int) -> str:
+    unit = unit_of(resource, amount)
+    return format_amount(resource, -(-amount // unit) * unit)
+
+
 def add_nodes(room: Room) -> Iterator[Remedy]:
     """Copies of a node that the pods may use, made larger only if none is large enough."""
     index = room.index
     models = room.selected & (room.eligible if room.eligible.any() else index.tolerated_by(room.needs.spec.tolerations))
     models = models if models.any() else room.selected
+    if (models & room.reachable).any():
+        models = models & room.reachable
     if room.choice.claims:
         models = models & candidate_nodes(room.world.snapshot, room.choice.claims)
     if not models.any() or room.needs.refused:
@@ -163,7 +170,7 @@ def add_nodes(room: Room) -> Iterator[Remedy]:
         if any(not index.allocatable(name)[at] for name in lacking):
             return
         fields["resources"] = {
-            name: format_amount(name, int(index.allocatable(name)[at]) + more)
+            name: _rounded_up(name, int(index.allocatable(name)[at]) + more)
             for name, more in lacking.items()
             if more > 0
         }

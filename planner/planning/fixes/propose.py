@@ -121,8 +121,7 @@ def _for_flavor(
         yield from ([remedy] for remedy in quota.stop_charging(info, first))
         yield from ([remedy] for remedy in quota.cover(diagnosis, info, queue, first))
     elif short := [each for each in blockers if each.cause in QUOTA_CAUSES]:
-        yield quota.lift_limits(info, queue, short)
-        yield quota.raise_quota(info, queue, short)
+        yield from quota.more_quota(diagnosis, info, queue, short)
     elif first.cause == "topology":
         if room := diagnosis.rooms.on(info, flavor):
             yield from _for_nodes(diagnosis, info, room)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from planner.admission.info import WorkloadInfo
+from planner.admission.pending import ranked
 from planner.admission.queues import QueueNode
 from planner.admission.quota import Pair, QuotaNode
 from planner.admission.reasons import Blocker
@@ -20,6 +22,7 @@ from planner.topology.resources import is_gpu_resource
 from planner.whatif.scenario import read_step
 from planner.whatif.world import World
 
+_MOST_SCANNED = 2000
 _FIELDS: dict[Kind, tuple[str, str]] = {
     "raise_quota": ("nominal", "nominal quota"),
     "borrowing_limit": ("borrowing_limit", "borrowingLimit"),
@@ -52,26 +55,67 @@ def shortfalls(queue: QueueNode, blockers: Sequence[Blocker]) -> dict[Pair, int]
     return {pair: requested - queue.available(pair) for pair, requested in pairs.items()}
 
 
-def _only_by_fitting(info: WorkloadInfo, queue: QueueNode) -> bool:
-    """Without preemption or partial admission, nothing less than the whole shortfall can do."""
-    policy = queue.spec.preemption
-    never_preempts = policy.within_cluster_queue == policy.reclaim_within_cohort == "Never"
-    return never_preempts and all(each.min_count is None for each in info.demand.pod_sets)
+class Need(NamedTuple):
+    amount: int
+    is_least: bool
 
 
-def raise_quota(info: WorkloadInfo, queue: QueueNode, blockers: Sequence[Blocker]) -> list[Remedy]:
-    """`blockers` are those of one flavor."""
-    least = _only_by_fitting(info, queue)
-    return [
-        _raising("raise_quota", queue, pair, queue.nominal[pair], short, least)
-        for pair, short in shortfalls(queue, blockers).items()
-    ]
+def _needs(diagnosis: Diagnosis, info: WorkloadInfo, queue: QueueNode, blockers: Sequence[Blocker]) -> dict[Pair, Need]:
+    """An estimate of how much more of each quota it takes, given that those ahead in its queue get it first."""
+    short = shortfalls(queue, blockers)
+    ahead: list[dict[Pair, int]] = []
+    for other in sorted((each for each in queue.state.pending if ranked(each)[:4] < ranked(info)[:4]), key=ranked):
+        own = [each for each in diagnosis.verdicts.refusal(other).blockers if each.flavor == blockers[0].flavor]
+        if own and all((each.flavor, each.resource) in short for each in own):
+            ahead.append({pair: _request(other, pair[1]) for pair in short})
+    by_fitting = not _may_preempt(diagnosis.world, info, queue) and all(
+        each.min_count is None for each in info.demand.pod_sets
+    )
+    found = {}
+    for pair, lacking in short.items():
+        free, taken = queue.available(pair), [each[pair] for each in ahead]
+        enough = lacking + sum(taken)
+        if len(short) == 1 and enough <= _MOST_SCANNED:
+            enough = next(more for more in range(lacking, enough + 1) if _left(free + more, taken) >= free + lacking)
+        found[pair] = Need(enough, by_fitting and enough == lacking)
+    return found
 
 
-def lift_limits(info: WorkloadInfo, queue: QueueNode, blockers: Sequence[Blocker]) -> list[Remedy]:
-    """Nothing unless limits are what keeps the flavor's idle quota from the workload."""
-    found, least = [], _only_by_fitting(info, queue)
-    for pair, short in shortfalls(queue, blockers).items():
+def _may_preempt(world: World, info: WorkloadInfo, queue: QueueNode) -> bool:
+    """If it may not, and cannot be admitted in part, nothing less than the whole shortfall will do."""
+    policy, members = queue.spec.preemption, world.kueue.cache.forest.members[queue.root]
+    if policy.within_cluster_queue == "LowerOrNewerEqualPriority" or policy.reclaim_within_cohort == "Any":
+        return True
+    own = [queue] if policy.within_cluster_queue != "Never" else []
+    return _has_lower(members if policy.reclaim_within_cohort != "Never" else own, info)
+
+
+def _has_lower(queues: Sequence[QueueNode], info: WorkloadInfo) -> bool:
+    return any(other.priority < info.priority for each in queues for other in islice(each.holders(), 1))
+
+
+def _request(info: WorkloadInfo, resource: str) -> int:
+    return sum(each.charge.get(resource, 0) * each.count for each in info.demand.pod_sets)
+
+
+def _left(quota: int, requests: Sequence[int]) -> int:
+    for request in requests:
+        quota -= request if request <= quota else 0
+    return quota
+
+
+def more_quota(
+    diagnosis: Diagnosis, info: WorkloadInfo, queue: QueueNode, blockers: Sequence[Blocker]
+) -> Iterator[list[Remedy]]:
+    """On the flavor of the blockers: by lifting limits that keep idle quota from it, and by raising the quota."""
+    needs = _needs(diagnosis, info, queue, blockers)
+    yield _lift_limits(queue, needs)
+    yield [_raising("raise_quota", queue, pair, queue.nominal[pair], *need) for pair, need in needs.items()]
+
+
+def _lift_limits(queue: QueueNode, needs: dict[Pair, Need]) -> list[Remedy]:
+    found = []
+    for pair, (short, least) in needs.items():
         if node := limiter(queue, pair, short + queue.available(pair)):
             found.append(_raising("borrowing_limit", node, pair, node.borrowing_limit[pair], short, least))
             continue
@@ -88,7 +132,6 @@ def lift_limits(info: WorkloadInfo, queue: QueueNode, blockers: Sequence[Blocker
 
 def cover(diagnosis: Diagnosis, info: WorkloadInfo, queue: QueueNode, blocker: Blocker) -> Iterator[Remedy]:
     resource, snapshot = blocker.resource, diagnosis.world.snapshot
-    total = sum(each.charge.get(resource, 0) * each.count for each in info.demand.pod_sets)
     index, flavors = node_index(snapshot), snapshot.all(ResourceFlavor)
     usable = [
         name for rooms in diagnosis.rooms.of(info) for room in rooms if not room.hopeless for name in room.flavors
@@ -99,7 +142,7 @@ def cover(diagnosis: Diagnosis, info: WorkloadInfo, queue: QueueNode, blocker: B
         if index.allocatable(resource)[index.with_labels(flavors[name].spec.node_labels)].any()
     ]
     for flavor in list(dict.fromkeys(usable or offering or queue.flavors))[:2]:
-        yield _covering(queue, (flavor, resource), total)
+        yield _covering(queue, (flavor, resource), _request(info, resource))
 
 
 def _covering(queue: QueueNode, pair: Pair, total: int) -> Remedy:
@@ -138,17 +181,13 @@ def preemption_policies(world: World, info: WorkloadInfo, queue: QueueNode) -> I
     policy = queue.spec.preemption
     others = [each for each in world.kueue.cache.forest.members[queue.root] if each is not queue]
     borrowing = [each for each in others if any(map(each.borrows, queue.nominal))]
-
-    def has_lower(queues: Sequence[QueueNode]) -> bool:
-        return any(each.state.holders and each.state.holders[0][1] < info.priority for each in queues)
-
     within = {"withinClusterQueue": "LowerPriority"} if policy.within_cluster_queue == "Never" else {}
     reclaim = {"reclaimWithinCohort": "LowerPriority"} if policy.reclaim_within_cohort == "Never" else {}
     borrow: dict[str, Any] = {}
     if others and policy.borrow_within_cohort.policy == "Never":
         borrow = {"borrowWithinCohort": {"policy": "LowerPriority"}}
-    own: list[dict[str, Any]] = [within, borrow and within | reclaim | borrow] if has_lower([queue]) else []
-    cohort: list[dict[str, Any]] = [reclaim, borrow and reclaim | borrow] if has_lower(borrowing) else []
+    own: list[dict[str, Any]] = [within, borrow and within | reclaim | borrow] if _has_lower([queue], info) else []
+    cohort: list[dict[str, Any]] = [reclaim, borrow and reclaim | borrow] if _has_lower(borrowing, info) else []
     if borrowing and policy.reclaim_within_cohort != "Any":
         cohort.insert(1, {"reclaimWithinCohort": "Any"})
     for ladder in (own, cohort):

@@ -10,6 +10,7 @@ from typing import Literal, get_args
 
 from planner.analysis.findings_mends import Objects
 from planner.kube.meta import Manifest
+from planner.kube.quantity import is_bytes
 from planner.snapshot.snapshot import Snapshot
 from planner.whatif import actions
 from planner.whatif.export import cleaned
@@ -89,6 +90,11 @@ class Remedy:
 
 def simple(kind: Kind, stage: Stage, words: str, *steps: Step, flavor: str = "", alone: bool = False) -> Remedy:
     return Remedy(kind, stage, (words,), lambda _: words, lambda _: steps, flavor=flavor, alone=alone)
+
+
+def unit_of(resource: str, amount: int) -> int:
+    """Amounts are exact to one device, node, core or GiB."""
+    return 1000 if resource == "cpu" else 2**30 if is_bytes(resource) and amount > 2**20 else 1
 
 
 def apply(*manifests: Manifest) -> Step:

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from planner.admission.info import WorkloadInfo
 from planner.analysis.pending_causes import Diagnosis
 from planner.errors import InputError
-from planner.kube.quantity import is_bytes
 from planner.planning.fixes.clearing import MOST_CLEARED
 from planner.planning.fixes.effects import Effects, effects_of, newly_blocked
 from planner.planning.fixes.propose import follow_up, ladders
-from planner.planning.fixes.remedy import KINDS, Remedy, Stage, describe, merged, steps_of
-from planner.snapshot.collector import collector_paused
+from planner.planning.fixes.remedy import KINDS, Remedy, Stage, describe, merged, steps_of, unit_of
 from planner.whatif.run import Played, play
 from planner.whatif.scenario import ScenarioPlan
 from planner.whatif.verdicts import Verdicts, autoscaler
@@ -48,48 +46,41 @@ class Fix:
         return worst.kind == "add_nodes", harm > 0, KINDS.index(worst.kind), harm, len(self.remedies), worst.amount
 
 
-@dataclass(frozen=True)
-class Found:
-    fixes: tuple[Fix, ...]
-    complete: bool
-    """False if the search ran out of work before it had tried every remedy."""
-
-
-class OutOfWorkError(Exception):
-    """Work is counted, not timed, so that answers do not depend on the machine."""
+class _OutOfPatienceError(Exception):
+    """Raised between trials. A fix that is not yet known to be the smallest is dropped with it."""
 
 
 class Search:
     """Leaves the world as it found it."""
 
-    def __init__(self, diagnosis: Diagnosis) -> None:
+    def __init__(self, diagnosis: Diagnosis, patience: int | None = None) -> None:
+        """`patience` is the most work that one line of attack may take."""
+        self.given_up: set[str] = set()
+        """The keys of the workloads for which it ran out."""
+        self._patience, self._limit = patience, 0
         self.diagnosis, self.world = diagnosis, diagnosis.world
         self.work = 0
-        self.trials = 0
-        self._limit = 0
+        """Counted, not timed, so that answers do not depend on the machine."""
         self._pods_before = len(self.world.pods.touched)
         self._admitted_by: dict[object, frozenset[str]] = {}
         """Who gets quota under each set of remedies that has been tried, for any workload."""
         self._blocked_by: dict[object, tuple[str, ...]] = {}
 
-    def fixes(self, info: WorkloadInfo, most_work: int) -> Found:
-        found: dict[str, Fix] = {}
-        self._limit, complete = self.work + most_work, True
-        with collector_paused():
+    def attempts(self, info: WorkloadInfo) -> Iterator[Fix | None]:
+        """One answer for each line of attack. Between answers the world is as it was."""
+        for ladder in ladders(self.diagnosis, info):
+            self._limit = self.work + (self._patience or 0)
             try:
-                for ladder in ladders(self.diagnosis, info):
-                    if fix := next(filter(None, (self._pursue(info, start) for start in ladder)), None):
-                        found.setdefault(fix.words, fix)
-            except OutOfWorkError:
-                complete = False
-        return Found(tuple(sorted(found.values(), key=lambda fix: fix.rank)), complete)
+                fix = next(filter(None, (self._pursue(info, start) for start in ladder)), None)
+            except _OutOfPatienceError:
+                self.given_up.add(info.key)
+                fix = None
+            yield fix
 
     def _pursue(self, info: WorkloadInfo, remedies: list[Remedy]) -> Fix | None:
         if any(remedy.alone for remedy in remedies) and self._known_to_fail(info, remedies):
             return None
         for round in range(MOST_ROUNDS):
-            if self.work > self._limit:
-                raise OutOfWorkError
             with self._after(remedies) as tried:
                 if tried is None or info.key not in self.world.kueue.workloads:
                     return None
@@ -114,7 +105,7 @@ class Search:
     def _least_of(self, info: WorkloadInfo, fix: Fix, remedy: Remedy) -> Fix:
         if remedy.is_least and all(each.is_least for each in fix.remedies):
             return fix
-        remedies, unit = fix.remedies, _unit(remedy)
+        remedies, unit = fix.remedies, unit_of(remedy.resource, remedy.amount)
 
         def less(units: int) -> Fix | None:
             left = remedy.amount - units * unit
@@ -144,6 +135,8 @@ class Search:
     @contextmanager
     def _after(self, remedies: Sequence[Remedy]) -> Iterator[tuple[ScenarioPlan, Played] | None]:
         """None if the API server or Kueue would refuse the change."""
+        if self._patience and self.work > self._limit:
+            raise _OutOfPatienceError
         world = self.world
         undone, nominations = world.journal.undone, world.kueue.scheduler.nominations
         with world.trial():
@@ -155,7 +148,6 @@ class Search:
             events = (event for step in tried[1].events for event in step) if tried else ()
             self._admitted_by[_key(remedies)] = frozenset(each.info.key for each in events if each.kind == "reserved")
             yield tried
-        self.trials += 1
         self.work += world.journal.undone - undone + 10 * (world.kueue.scheduler.nominations - nominations)
         self.work += _TRIAL_WORK + any(each.stage is Stage.NODES for each in remedies) * 8 * len(
             world.snapshot.of_kind("Node")
@@ -199,11 +191,6 @@ def _running(world: World, info: WorkloadInfo) -> str:
         unseen_nodes = not world.snapshot.lists("Node") or autoscaler(world.snapshot)
         return "unknown" if unseen_nodes or placement.pods == (placement.placed or 0) else ""
     return placement.status if placement.status in ("placed", "no_pods") else ""
-
-
-def _unit(remedy: Remedy) -> int:
-    """Amounts are least to one device, node, core or GiB."""
-    return 1000 if remedy.resource == "cpu" else 2**30 if is_bytes(remedy.resource) and remedy.amount > 2**20 else 1
 
 
 def _key(remedies: Sequence[Remedy]) -> object:

@@ -134,6 +134,9 @@ def for_flavor(world: World, info: WorkloadInfo, queue: QueueNode, blocker: Bloc
         wrong = request.required or request.preferred
         if wrong and wrong not in levels:
             yield _relevel(world, info, wrong, nearest(wrong, levels)[0])
+    elif pod_set.explicit_topology and not queue.topology_levels:
+        spec = _pod_sets(info, lambda each: replace(each, topology_request=None))
+        yield edited(world, info, "relax_topology", "remove the topology annotations", spec)
 
 
 def _relevel(world: World, info: WorkloadInfo, wrong: str, level: str) -> Remedy:
