@@ -272,7 +272,7 @@ PLANTED = {
         lambda: with_devices(MAPPED, claim="gpus"),
     ),
     "a misspelt device attribute": (
-        "correct_selector",
+        "correct_selector, requeue",
         "device_claim_refused",
         True,
         lambda: with_devices(MAPPED, selector=dra.where("modle", "h100")),

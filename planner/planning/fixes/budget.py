@@ -12,7 +12,7 @@ from planner.analysis.pending_causes import EXTERNAL, NEVER, SOON, Diagnosis
 from planner.planning.fixes.search import Fix, Search
 from planner.snapshot.collector import collector_paused
 
-TOTAL_WORK = 600_000
+TOTAL_WORK = 400_000
 """In the engine's undoable changes: a few seconds."""
 PATIENCE = TOTAL_WORK // 10
 

@@ -16,6 +16,7 @@ from planner.analysis.pending_causes import Diagnosis
 from planner.analysis.pending_room import Room
 from planner.kube.dra import ResourceClaimTemplate, ResourceSlice
 from planner.kube.strict import plain
+from planner.planning.fixes.nodes import requeue
 from planner.planning.fixes.remedy import Remedy, Stage, apply, simple
 from planner.planning.fixes.workload import rename_template
 from planner.snapshot.devices import device_index
@@ -42,7 +43,9 @@ def _templates(world: World, info: WorkloadInfo) -> list[ResourceClaimTemplate]:
 def accept_claims(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Remedy]:
     world, refusal = diagnosis.world, info.demand.device_refusal
     assert refusal is not None
-    if refusal.cause == "dra_disabled":
+    if world.kueue.demand_of(info.workload).device_refusal is None:
+        yield requeue(world, info)  # what it was refused for is gone, but Kueue does not look again by itself
+    elif refusal.cause == "dra_disabled":
         step = read_step("feature_gates", {"KueueDRAIntegration": True})
         yield simple("feature_gate", Stage.SETTINGS, "turn the feature gate KueueDRAIntegration on", step)
     elif refusal.cause == "too_few_devices":
