@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from planner.cli import common, output
-from planner.errors import InputError
+from planner.errors import InputError, PlannerError
+from planner.report.notebook import Notebook
 from planner.report.workspace import jupyter_environment, prepare
+
+FIRST_NOTEBOOK = "fleet-overview.ipynb"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,18 +43,31 @@ def run(args: argparse.Namespace) -> int:
     output.warn(f"The notebooks are in {folder}")
     if workspace.kept:
         output.warn(f"Kept as you left them: {', '.join(workspace.kept)}")
-    if parameters and any(name.endswith(".ipynb") for name in workspace.kept):
-        settings = "; ".join(f"{name} = {value!r}" for name, value in parameters.items())
-        output.warn(f"Those still read what they read before. In their first code cell, set: {settings}")
+    wanted = {"snapshot": "", "kueue_version": ""} | parameters
+    if astray := [name for name in workspace.kept if name.endswith(".ipynb") and _differs(folder / name, wanted)]:
+        settings = "; ".join(f"{name} = {value!r}" for name, value in wanted.items())
+        output.warn(f"Still set to read another snapshot: {', '.join(astray)}")
+        output.warn(f"Use --dir for fresh copies, or set in their first code cell: {settings}")
     if args.copy_only:
         return common.ANSWERED
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}", *args.jupyter]
     command += ["--no-browser"] if args.no_browser else []
     command += [f"--port={args.port}"] if args.port else []
+    if FIRST_NOTEBOOK not in astray and not any("default_url" in option for option in args.jupyter):
+        command.append(f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}")
     if os.name == "posix":  # become JupyterLab, so that signals reach it and nothing is left behind
         sys.stderr.flush()
         os.execve(sys.executable, command, jupyter_environment(folder))
     return subprocess.call(command, env=jupyter_environment(folder))
+
+
+def _differs(notebook: Path, parameters: dict[str, Any]) -> bool:
+    """Whether a notebook that the user has saved gives any of these parameters another value."""
+    try:
+        values = Notebook.find(notebook).defaults
+    except PlannerError:
+        return False  # JupyterLab will say what is wrong with it
+    return any(values.get(name, value) != value for name, value in parameters.items())
 
 
 def _parameters(args: argparse.Namespace) -> dict[str, Any]:

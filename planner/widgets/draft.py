@@ -31,6 +31,11 @@ class Draft:
         """As it is after the last step."""
         return self.outcome.after.snapshot if self.entries else self.cluster.snapshot
 
+    @property
+    def has_given_steps(self) -> bool:
+        """Whether any step that the panel was started with remains. Such a step may set anything."""
+        return any(entry.target is None for entry in self.entries)
+
     def step_for(self, target: Hashable) -> Step | None:
         return next((entry.step for entry in self.entries if entry.target == target), None)
 

@@ -12,7 +12,7 @@ from planner.api.scenario import Scenario
 from planner.errors import InputError
 from planner.kube.core import Node
 from planner.topology.fleet import fleet
-from planner.topology.gpus import NodeGpus
+from planner.topology.gpus import Gpu, NodeGpus
 from planner.topology.levels import levels
 from planner.topology.mig import GpuModel, describe
 from planner.topology.migparted import snapshot_configs, standard_configs
@@ -23,9 +23,21 @@ from planner.widgets.draft import Draft
 OWN_COUNTS = ""
 
 
+def _is_partitioned(shape: NodeGpus) -> bool:
+    return any(gpu.mig for gpu in shape.gpus)
+
+
+def _gpu_layout(gpu: Gpu) -> str:
+    if not gpu.known:
+        return "not described"
+    if gpu.dynamic:
+        return "under dynamic MIG"
+    return f"as {describe(gpu.counts)}" if gpu.counts else "with no instance" if gpu.mig else "whole"
+
+
 def _layout(shape: NodeGpus) -> str:
-    kinds = Counter("dynamic" if gpu.dynamic else describe(gpu.counts) if gpu.counts else "whole" for gpu in shape.gpus)
-    return "; ".join(f"{kind} on {count}" for kind, count in kinds.items())
+    kinds = Counter(map(_gpu_layout, shape.gpus))
+    return "; ".join(f"{count} GPU{'s' * (count > 1)} {kind}" for kind, count in kinds.items())
 
 
 class MigForm:
@@ -50,8 +62,7 @@ class MigForm:
 
     def refresh(self) -> None:
         shapes = set(fleet(self._draft.snapshot).nodes.values())
-        # Models that are partitioned already come first.
-        ranked = sorted(shapes, key=lambda shape: (not any(gpu.mig for gpu in shape.gpus), shape.model))
+        ranked = sorted(shapes, key=lambda shape: (not _is_partitioned(shape), shape.model))
         self._models = {shape.model: shape.geometry for shape in ranked if shape.geometry and shape.geometry.profiles}
         offer(self.model, self._models)
         self._offer_nodes()
@@ -67,7 +78,8 @@ class MigForm:
         shapes = {name: one for name, one in fleet(self._draft.snapshot).nodes.items() if one.model == self.model.value}
         layouts = {shape: _layout(shape) for shape in set(shapes.values())}
         chosen = tuple(name for name in self.nodes.value if name in shapes)
-        self.nodes.options = [(f"{name}: {layouts[shapes[name]]}", name) for name in sorted(shapes)]
+        names = sorted(shapes, key=lambda name: (not _is_partitioned(shapes[name]), name))
+        self.nodes.options = [(f"{name}: {layouts[shapes[name]]}", name) for name in names]
         self.nodes.value = chosen
 
     def _choose_model(self) -> None:

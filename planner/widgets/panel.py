@@ -29,6 +29,7 @@ _STYLE = """
 .pl-panel .pl-field > .widget-label { width: auto; height: 20px; line-height: 20px; margin: 0; text-align: left;
   color: var(--jp-content-font-color2); }
 .pl-panel .pl-field > input, .pl-panel .pl-field > select { flex: none; width: 100%; }
+.pl-panel .pl-field.widget-dropdown > select { height: var(--jp-widgets-inline-height); }
 .pl-panel .widget-html-content { min-width: 0; }
 .pl-panel .pl-scroll, .pl-panel pre.pl-code { max-height: 26em; line-height: 1.5; }
 .pl-panel .pl-stale { opacity: .4; }

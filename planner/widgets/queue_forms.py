@@ -107,8 +107,11 @@ class QuotaForm:
             for name, value in typed.items()
             if value != now[name] or getattr(earlier, name, None) is not None
         }
-        if not changed:
+        if typed == now:
             raise InputError("these are its values already", mend="Change the nominal quota or a limit.")
+        if typed == self._values(self._draft.cluster.snapshot) and not self._draft.has_given_steps:
+            self._draft.put(target, None)
+            return
         kind, name = self.owner.value
         place = {kind: name, "flavor": self.flavor.value, "resource": self.resource.value}
         self._draft.put(target, Scenario().set_quota(**place, **changed))

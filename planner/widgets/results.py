@@ -60,7 +60,8 @@ class Results:
 
 def _table(changes: pd.DataFrame) -> str:
     columns = ["workload", "cluster_queue", "change", "gpus", "reason"]
-    data = blocks.table_data(as_rows(changes), changes.attrs, title=None, columns=columns, limit=ROWS_SHOWN, empty="")
+    attrs = {str(name): value for name, value in changes.attrs.items()}
+    data = blocks.table_data(as_rows(changes), attrs, title=None, columns=columns, limit=ROWS_SHOWN, empty="")
     return markup(blocks.table(data)) + (
         note("`.outcome.changes()` has them all.") if len(changes) > ROWS_SHOWN else ""
     )
