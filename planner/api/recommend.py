@@ -27,7 +27,7 @@ from planner.replay.records import Existing
 from planner.sources.prices import PriceSource, read_prices
 from planner.sources.traces import HOUR, Duration, Trace, in_words, seconds_of
 from planner.whatif.scenario import ScenarioPlan
-from planner.whatif.steps.base import counted, listed
+from planner.whatif.steps.base import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -204,11 +204,11 @@ class Recommendation:
         growth = self._growth if growth is None else growth
         check_growth(growth)
         require(months >= 0, "months", "it is negative", "Write 0 or more.")
-        rows, runs_out, chosen = [], {}, self._seeds(seeds)
+        rows, runs_out, chosen = [], {}, (self._found.checked_on, len(self._seeds(seeds)))
         planned_load = (1 + self._growth) ** self._ahead
         with _counting(self._trials, "runway", self._progress):
             for name, plan in (("before", Plan()), ("after", self._found.plan)):
-                runs_out[name], tried = outlook.runway(self._trials, plan, growth, months, chosen, planned_load)
+                runs_out[name], tried = outlook.runway(self._trials, plan, growth, months, *chosen, planned_load)
                 for month, scores in sorted(tried.items()):
                     figures = (*outlook.spread(scores), sum(each.met for each in scores), len(scores))
                     rows.append((name, month, (1 + growth) ** month, *figures, month == runs_out[name]))
@@ -238,11 +238,11 @@ class Recommendation:
         )
         parts = [
             f"add {' and '.join(bought)}" if bought else "buy nothing",
-            *([f"change {listed(changed, 5)}"] if changed else []),
+            *([f"change {_enumerated(list(changed))}"] if changed else []),
         ]
         return (
             f"So that {target}{down}{when}: {', and '.join(parts)}. That wait goes from {_typical(before)} to "
-            f"{_typical(after)}, and the target is met {checked}."
+            f"{_typical(after)}, and the target is met {checked} (today: {sum(each.met for each in before)})."
         )
 
     @property
@@ -276,6 +276,10 @@ class Recommendation:
 
 def _listed(given: Any) -> list[Any]:
     return [given] if isinstance(given, str | dict) else list(given)
+
+
+def _enumerated(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def _check_cluster(trials: Trials, keep: Sequence[str]) -> None:

@@ -102,7 +102,7 @@ def capacity_runway(table: pd.DataFrame) -> go.Figure:
                 "" if not out else "  runs out" if month else "  missed already"
                 for out, month in zip(rows["runs_out"], rows["month"], strict=True)
             ],
-            textposition="middle right",
+            textposition="top right",
             cliponaxis=False,
             customdata=rows[["load", "seeds_met", "seeds"]].to_numpy(dtype=float).tolist(),
             hovertemplate="%{y:,.1f} h at %{customdata[0]:.2f} times today's demand<br>"

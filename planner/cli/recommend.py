@@ -33,7 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     means.add_argument(
         "--levers",
         metavar="LIST",
-        help="of quota,limits,rebalance,cohort,packing,uncordon,flavors: how waste may be recovered (default: all)",
+        help="how waste may be recovered: none, or some of quota, limits, no_limits, rebalance, cohort, packing, "
+        "uncordon, flavors (default: all)",
     )
     means.add_argument("--keep", action="append", default=[], metavar="QUEUE", help="leave it as it is; repeatable")
     means.add_argument("--seeds", type=common.positive_int, default=12, help="how many it is chosen on (default: 12)")

@@ -64,6 +64,8 @@ class JobRecord:
     timeouts: int = 0
     timer: int = 0
     """The serial number of its one valid timer; 0 for none."""
+    stuck_because: str = ""
+    """Why its pods were not ready at its first timeout since it last ran."""
     reason: str = ""
     """Why it does not run at the end."""
 

@@ -95,6 +95,7 @@ class Tracker:
         if self.wait is None:
             return
         strategy, kueue = self.wait.requeuing_strategy, self.world.kueue
+        job.stuck_because = job.stuck_because or Verdicts(self.world).reason(job.info)
         if strategy.backoff_limit_count is not None:
             self.progressed = self.clock.now
             if job.timeouts >= strategy.backoff_limit_count:
@@ -119,9 +120,9 @@ class Tracker:
         for info, job in self.live.items():
             if job.phase != "running":
                 job.waited += self.record.end - job.since
-                job.reason = verdicts.reason(info)
-                if job.timeouts or (job.evictions and not info.workload.spec.active):
-                    job.reason = f"its pods were not ready in time; {job.reason}"
+                reason = verdicts.reason(info)
+                timed_out = job.stuck_because and job.phase == "waiting"
+                job.reason = f"{reason}; it timed out earlier, as {job.stuck_because}" if timed_out else reason
 
     def _add(self, job: JobRecord) -> JobRecord:
         info = job.info
@@ -211,6 +212,7 @@ class Tracker:
             held = sum(float(self.hardware.gpus_held(pod.node, pod.requests, pod.results)) for pod in pods)
         self._enter(job, phase, held)
         job.cluster_queue = self.world.kueue.cluster_queue_of(info)
+        job.stuck_because = ""
         if job.started is None:
             job.started = self.progressed = now
         self.world.journal.set(info, "pods_ready", True)

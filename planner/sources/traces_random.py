@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from random import Random
+from statistics import median
 from typing import Literal
 
 import msgspec
@@ -13,9 +14,9 @@ import msgspec
 from planner.kube.strict import require
 from planner.sizing.catalogue import Catalogue
 from planner.snapshot.caveats import Caveat
-from planner.sources.traces import DAY, HOUR, MAX_JOBS, MONTH, JobKind, Trace, TraceJob, in_words
+from planner.sources.traces import DAY, HOUR, MAX_JOBS, MONTH, NEVER, JobKind, Trace, TraceJob, in_words
 
-_LEAST_DAYS = 4
+_LEAST_DAYS = 3
 _BLOCKS = 8
 
 
@@ -74,9 +75,9 @@ def rescaled(trace: Trace, scale: float) -> Trace:
 
 
 def resample(trace: Trace, seed: int, scale: float) -> Trace:
-    """Stretches of about a day, or eighths of a short trace, drawn with replacement, so that bursts survive."""
+    """Stretches of about a day, or up to 8 of a short trace, drawn with replacement, so that bursts survive."""
     _check_size(len(trace.jobs) * scale)
-    count = round(trace.span / DAY) if trace.span >= _LEAST_DAYS * DAY else _BLOCKS if trace.span else 1
+    count = _stretches(trace)
     length = trace.span / count
     blocks: list[list[TraceJob]] = [[] for _ in range(count)]
     for job in trace.jobs:
@@ -92,10 +93,20 @@ def resample(trace: Trace, seed: int, scale: float) -> Trace:
     jobs = [job._replace(name=f"{job.name}#{serial}") for serial, job in enumerate(jobs, 1)]
     times = "" if scale == 1 else f", at {scale:.3g} times its rate"
     message = f"Each seed draws the trace's stretches of {in_words(length)} anew, with replacement{times}."
+    if count == 1:
+        message = "The trace is too short, beside its jobs' run times, to be varied: every seed has the same jobs."
     ordered = tuple(sorted(jobs, key=lambda job: job.arrival))
     return replace(
         trace, jobs=ordered, span=count * length, caveats=(*trace.caveats, Caveat("inferred", "demand", message))
     )
+
+
+def _stretches(trace: Trace) -> int:
+    """None is shorter than a typical job: repeating shorter ones would pile up jobs that never met."""
+    if trace.span >= _LEAST_DAYS * DAY:
+        return round(trace.span / DAY)
+    typical = median([job.run_time for job in trace.jobs if not job.standing] or [NEVER])
+    return max(min(_BLOCKS, int(trace.span / max(typical, 1e-3))), 1)
 
 
 def _layers(scale: float) -> Iterator[float]:

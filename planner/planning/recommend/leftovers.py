@@ -24,6 +24,12 @@ def plan_caveats(trials: Trials, found: Found) -> Iterator[Caveat]:
     plan = found.plan
     yield from trials.caveats
     yield from (caveat for caveat in trials.step_caveats(plan) if caveat.kind != "inferred" or "rack" in caveat.message)
+    if thin := trials.scores(plan, [None])[0].thin:
+        message = (
+            f"The demand has so few jobs in {listed(thin)} that one long wait misses the target, which makes the plan "
+            "generous. Give a longer demand, or a lower percentile."
+        )
+        yield Caveat("warning", "demand", message)
     if trials.rack_down:
         racks = listed(trials.racks.get(plan, []), 8)
         message = f"Each replay is the worst of those with one of these racks down from start to end: {racks}."

@@ -36,7 +36,7 @@ def curve_rows(
 
 
 def runway(
-    trials: Trials, plan: Plan, growth: float, months: int, seeds: Sequence[Seed], planned_load: float
+    trials: Trials, plan: Plan, growth: float, months: int, checks: Sequence[Seed], seeds: int, planned_load: float
 ) -> tuple[int | None, dict[int, list[Score]]]:
     """The first month in which the target is met on too few seeds, and the scores of the months that were replayed.
 
@@ -45,8 +45,10 @@ def runway(
     tried: dict[int, list[Score]] = {}
 
     def holds(month: int) -> bool:
-        tried[month] = trials.scores(plan, seeds, (1 + growth) ** month / planned_load)
-        return sum(each.met for each in tried[month]) * CHECKS >= CHECKS_TO_PASS * len(seeds)
+        scale = (1 + growth) ** month / planned_load
+        # The planned month has been replayed on all the seeds, and fewer must not contradict that.
+        tried[month] = trials.scores(plan, checks if scale == 1 else checks[:seeds], scale)
+        return sum(each.met for each in tried[month]) * CHECKS >= CHECKS_TO_PASS * len(tried[month])
 
     good, month = -1, 0
     while holds(month):

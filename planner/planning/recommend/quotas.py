@@ -88,24 +88,27 @@ class QuotaPlan:
             if need.in_demand and need.queue not in self._keep:
                 self._follow(need)
 
-    def open_limits(self) -> None:
-        """Let each queue borrow up to its peak, and lend whatever it does not use."""
+    def open_limits(self, lift: bool) -> None:
+        """Let each queue borrow up to its peak and lend what its peak leaves over; or with `lift`, without limit."""
         forest = self._world.kueue.cache.forest
-        wanted: dict[tuple[str, Pair], int] = {}
+        peaks: dict[tuple[QuotaNode, Pair], int] = {}
+        wanted: set[Pair] = set()
         for need in self._needs:
-            for pair in self._pairs(need, need.peak) if need.in_demand else ():
-                wanted[need.queue, pair] = wanted.get((need.queue, pair), 0) + need.peak[pair[1]]
-        pairs = {pair for _, pair in wanted}
+            queue = self._queues[need.queue]
+            for pair in self._pairs(need, need.peak):
+                wanted |= {pair} if need.in_demand else set()
+                for holder in (queue, *queue.ancestors()):
+                    peaks[holder, pair] = peaks.get((holder, pair), 0) + need.peak[pair[1]]
         for holder in (*forest.cohorts.values(), *forest.queues.values()):
-            if holder.name in self._keep:
-                continue
-            for pair in sorted(pairs & holder.lending_limit.keys()):
-                if not holder.is_queue or holder.lending_limit[pair] < self._nominal(holder, pair):
-                    self._edit(holder, pair).limits["lending_limit"] = UNLIMITED
-            for pair in sorted(pairs & holder.borrowing_limit.keys()):
-                most = wanted.get((holder.name, pair), 0) - self._nominal(holder, pair)
-                if not holder.is_queue or most > holder.borrowing_limit[pair]:
-                    self._edit(holder, pair).limits["borrowing_limit"] = most if holder.is_queue else UNLIMITED
+            for pair in sorted(wanted & holder.nominal.keys()) if holder.name not in self._keep else ():
+                peak = peaks.get((holder, pair), 0)
+                spare = sum(self._nominal(each, pair) for each in holder.walk() if pair in each.nominal) - peak
+                for name, limit, needed in (
+                    ("lending_limit", holder.lending_limit.get(pair), spare),
+                    ("borrowing_limit", holder.borrowing_limit.get(pair) if peak else None, -spare),
+                ):
+                    if limit is not None and (lift or needed > limit):
+                        self._edit(holder, pair).limits[name] = UNLIMITED if lift else needed
 
     def steps(self) -> list[Step]:
         """Quota is lowered before it is raised elsewhere, so that none is ever promised twice."""

@@ -50,6 +50,8 @@ class Score:
     gpu_seconds_lost: float
     never: Counter[tuple[str, str]]
     """The jobs that never start, by queue and reason."""
+    thin: list[str]
+    """Where there are so few jobs that the percentile is the longest wait."""
     caveats: tuple[Caveat, ...]
 
     @property
@@ -60,7 +62,9 @@ class Score:
 def score(record: Record, target: Target) -> Score:
     jobs = [job for job in record.jobs if job.origin == "demand"]
     queues = grouped(jobs, ["cluster_queue"])
-    judged = list(queues.values()) if target.scope == "queue" or not jobs else [Waits(jobs)]
+    scopes = queues if target.scope == "queue" or not jobs else {("the cluster",): Waits(jobs)}
+    judged = scopes.values()
+    whole = (name for (name,), waits in scopes.items() if rank(target.percentile, len(waits.jobs)) == len(waits.jobs))
     return Score(
         sum(map(target.excess, judged)),
         max((waits.percentile(target.percentile) for waits in judged), default=Wait(0.0, False)),
@@ -69,5 +73,6 @@ def score(record: Record, target: Target) -> Score:
         utilization(mean_levels(record, 1, record.span or record.end)[0]),
         gpu_seconds_lost(record),
         Counter((job.cluster_queue, job.reason) for job in jobs if job.censored),
+        sorted(whole) if target.percentile < 100 else [],
         tuple(caveat for caveat in record.caveats if caveat.subject != "waits"),
     )

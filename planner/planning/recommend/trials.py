@@ -32,7 +32,7 @@ Seed = int | None
 """None is the demand as it was given."""
 Draw = Callable[[Seed, float], Trace]
 
-LEVERS = ("quota", "limits", "rebalance", "cohort", "packing", "uncordon", "flavors")
+LEVERS = ("quota", "limits", "no_limits", "rebalance", "cohort", "packing", "uncordon", "flavors")
 """The ways to recover waste, the least intrusive first."""
 
 
@@ -137,8 +137,8 @@ class Trials:
             quotas = QuotaPlan(world, self.needs, self.keep, self._hardware)
             if levers & {"quota", "rebalance", "flavors", "uncordon"}:
                 quotas.share_out(rebalance="rebalance" in levers)
-            if "limits" in levers:
-                quotas.open_limits()
+            if levers & {"limits", "no_limits"}:
+                quotas.open_limits(lift="no_limits" in levers)
             yield quotas.steps()
 
     def _worst_case(self, plan: Plan, seed: Seed, scale: float) -> Score:
