@@ -159,7 +159,7 @@ def pending(path: Path) -> Measurement:
 def fit(path: Path) -> Measurement:
     cluster = _ready(path)
     measured, table = timed(lambda: cluster.fit())
-    _require(len(table), "the matrix is empty")
+    _require(table["runs"].sum() > 0, "nothing fits anywhere")
     return measured.noting(f"{len(table):,} cells")
 
 

@@ -9,9 +9,17 @@ from planner.errors import InputError, PlannerError
 
 if TYPE_CHECKING:
     from planner.api.cluster import Cluster, load
+    from planner.api.demand import Demand
+    from planner.api.history import History, load_history
+    from planner.api.mig import plan_mig
     from planner.api.outcome import Outcome
     from planner.api.scenario import Scenario
+    from planner.api.size_classes import SizeClasses
     from planner.examples import example_path
+    from planner.report.build import ReportRun, write_report, write_reports
+    from planner.sources.capture import capture
+    from planner.sources.prometheus import Prometheus
+    from planner.widgets.panel import panel
 
 # Imported on first use, which keeps `import planner` and `planner --help` instant.
 _HOMES = {
@@ -33,7 +41,26 @@ _HOMES = {
     "panel": "widgets.panel",
 }
 
-__all__ = ["Cluster", "InputError", "Outcome", "PlannerError", "Scenario", "example_path", "load"]
+__all__ = [
+    "Cluster",
+    "Demand",
+    "History",
+    "InputError",
+    "Outcome",
+    "PlannerError",
+    "Prometheus",
+    "ReportRun",
+    "Scenario",
+    "SizeClasses",
+    "capture",
+    "example_path",
+    "load",
+    "load_history",
+    "panel",
+    "plan_mig",
+    "write_report",
+    "write_reports",
+]
 
 
 def __getattr__(name: str) -> Any:

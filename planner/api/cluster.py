@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from planner.analysis.agreement import DISAGREEMENTS, Agreement, agreement
 from planner.analysis.inputs import INPUTS
 from planner.analysis.outcomes import CAVEATS
 from planner.analysis.workloads import WORKLOADS, workload_rows
+from planner.api.display import summary_html
 from planner.api.outcome import Outcome
 from planner.api.scenario import Scenario
 from planner.errors import InputError
@@ -303,6 +303,9 @@ class Cluster:
 
     def _repr_html_(self) -> str:
         ledger = self.waste().pivot_table(index="model", columns="bucket", values="gpus", aggfunc="sum", sort=False)
-        table = "" if ledger.empty else ledger.to_html(float_format="{:,.2f}".format, na_rep="", index_names=False)
-        notes = "".join(f"<li>{html.escape(caveat.message)}</li>" for caveat in self._caveats[:10])
-        return f"<p><b>{html.escape(self._description())}</b></p>{table}<ul>{notes}</ul>"
+        table = (
+            ""
+            if ledger.empty
+            else ledger.astype(float).to_html(float_format="{:,.2f}".format, na_rep="", index_names=False)
+        )
+        return summary_html(self._description(), table, self._caveats, align="right")

@@ -41,6 +41,9 @@ class Hardware:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
+    def __repr__(self) -> str:
+        return "<the hardware: call it for a row per node, or see .slices() and .graph()>"
+
     def __call__(self) -> pd.DataFrame:
         """A row per node, with its model and place and the GPUs installed, available and held."""
         return hardware_table(use_of(self._cluster))

@@ -76,6 +76,9 @@ class Mig:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
+    def __repr__(self) -> str:
+        return "<MIG layouts: call it for a plan>"
+
     def __call__(
         self,
         demand: str | Mapping[str, int] | None = None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from planner import files
 from planner.analysis.outcome_totals import TOTALS, queue_totals, total_rows
 from planner.analysis.outcomes import CAVEATS, CHANGES, EVICTIONS, change_rows, eviction_rows
+from planner.api.display import summary_html
 from planner.api.scenario import Scenario
 from planner.snapshot.caveats import Caveat
 from planner.whatif.dump import dump
@@ -53,15 +53,24 @@ class Outcome:
         """False if workloads would go on preempting each other for ever."""
         return self._result.settled
 
-    @cached_property
+    # Plain properties, since tab completion would run cached ones.
+    @property
     def before(self) -> Cluster:
         """The cluster once Kueue and the scheduler have finished with the snapshot, before the first step."""
+        return self._before
+
+    @property
+    def after(self) -> Cluster:
+        """The cluster after the last step: a `Cluster` like any other."""
+        return self._after
+
+    @cached_property
+    def _before(self) -> Cluster:
         cluster = self._cluster
         return cluster if cluster._baseline is cluster._world else cluster._derive(dump(cluster._baseline))
 
     @cached_property
-    def after(self) -> Cluster:
-        """The cluster after the last step: a `Cluster` like any other."""
+    def _after(self) -> Cluster:
         world = self._cluster._baseline
         with supposing(world, self.scenario.plan):
             return self._cluster._derive(dump(world), self._result.caveats)
@@ -152,10 +161,6 @@ class Outcome:
         return f"<Outcome {self.summary()}>"
 
     def _repr_html_(self) -> str:
-        table = (
-            self.changes()
-            .drop(columns=["placement", "pods_placed"])
-            .to_html(index=False, max_rows=20, na_rep="unknown")
-        )
-        notes = "".join(f"<li>{html.escape(caveat.message)}</li>" for caveat in self._caveats)
-        return f"<p><b>{html.escape(self.summary())}</b></p>{table if self._result.changes else ''}<ul>{notes}</ul>"
+        rows = self.changes().drop(columns=["placement", "pods_placed"]).astype({"gpus": float}).round({"gpus": 2})
+        table = "" if rows.empty else rows.to_html(index=False, max_rows=20, na_rep="unknown")
+        return summary_html(self.summary(), table, self._caveats, align="left")

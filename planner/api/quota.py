@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
-from planner.analysis.quota import quota_ledger
+from planner.analysis.quota import QuotaLedger, quota_ledger
 from planner.analysis.quota_tables import FLAVORS, QUOTA, TREE, flavor_rows, quota_rows, tree_rows
 from planner.errors import InputError, suggest
+from planner.snapshot.caveats import Caveat
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,8 +23,14 @@ class Quota:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._ledger = quota_ledger(cluster._world)
-        self._caveats = (*self._ledger.caveats, *cluster._caveats)
+
+    @cached_property
+    def _ledger(self) -> QuotaLedger:
+        return quota_ledger(self._cluster._world)
+
+    @property
+    def _caveats(self) -> tuple[Caveat, ...]:
+        return (*self._ledger.caveats, *self._cluster._caveats)
 
     def __call__(self, resource: str | None = None) -> pd.DataFrame:
         """A row per ClusterQueue or Cohort with quota of its own, flavor and resource; or for one resource alone."""

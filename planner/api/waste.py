@@ -27,6 +27,9 @@ class Waste:
             ledger if cluster.measured is None else Ledger(ledger.entries, (*ledger.caveats, *cluster.measured.caveats))
         )
 
+    def __repr__(self) -> str:
+        return "<the GPU ledger: call it for the table, or see .totals(), .reasons() and .stranded()>"
+
     def __call__(self, by: Grouping = "model") -> pd.DataFrame:
         """Every GPU once, by model and bucket.
 

@@ -109,7 +109,7 @@ def _workload(world: World, info: WorkloadInfo) -> Workload:
         # The microseconds keep the order of the reservations that were predicted for one second.
         since = _time(holding.reserved_at + holding.sequence % 10**6 / 10**6)
         pods = list(world.pods.of(info))
-        ready = info.pods_ready or (bool(pods) and all(pod.node for pod in pods))
+        ready = info.pods_ready or (world.pods_known and bool(pods) and all(pod.node for pod in pods))
         held = {"QuotaReserved": True, "Admitted": info.admitted, "PodsReady": ready}
         conditions += (Condition(kind, "True", kind, "", since) for kind, holds in held.items() if holds)
         status = replace(status, admission=Admission(holding.cluster_queue, tuple(map(_assignment, holding.pod_sets))))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from planner.admission.info import WorkloadInfo
+from planner.admission.info import INVENTED_UID, WorkloadInfo
 from planner.admission.kueue import Kueue
 from planner.kube.core import PriorityClass
 from planner.kube.dra import Allocation, DeviceClaim, DeviceResult
@@ -70,7 +70,12 @@ class PodRecord:
     @property
     def predicted(self) -> bool:
         """Whether its node, or the lack of one, is ours and not the snapshot's."""
-        return self.recorded is None or self.recorded.spec.node_name != self.node
+        return not self.is_real or (self.recorded is not None and self.recorded.spec.node_name != self.node)
+
+    @property
+    def is_real(self) -> bool:
+        """False for a pod that the engine created, in this world or in the one that its snapshot came from."""
+        return self.recorded is not None and not self.recorded.metadata.uid.startswith(INVENTED_UID)
 
 
 def _resident(pod: PodRecord) -> Resident[PodRecord]:
@@ -206,13 +211,13 @@ class Pods:
         for pod in sorted(waiting.values(), key=lambda pod: (-self.needs_of(pod).priority, pod.order, pod.key)):
             needs = self.needs_of(pod)
             # The real scheduler left it pending, perhaps for the very constraint that we cannot judge.
-            if (needs, pod.domain) in hopeless or (pod.recorded is not None and needs.unmodelled):
+            if (needs, pod.domain) in hopeless or (pod.is_real and needs.unmodelled):
                 continue
             if self.unbound.get(pod.key) is not pod:
                 continue
             binding = self.choice(needs, pod.domain).choose(self.policy)
             # Where the real scheduler did not preempt for a pod, something that we cannot see held it back.
-            if binding is None and pod.recorded is None and (victims := self.victims_for(pod)):
+            if binding is None and not pod.is_real and (victims := self.victims_for(pod)):
                 preempt(pod, victims)
                 binding = self.choice(needs, pod.domain).choose(self.policy)
             if binding:

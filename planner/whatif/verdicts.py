@@ -190,7 +190,7 @@ class Verdicts:
             return f"the scheduler {needs.spec.scheduler_name} is not modelled"
         if not pod.domain and (scaler := autoscaler(snapshot)):
             return f"{scaler} may add nodes"
-        if why.cause == "no_node" and pod.recorded is not None and self.world.pods.victims_for(pod):
+        if why.cause == "no_node" and pod.is_real and self.world.pods.victims_for(pod):
             return "kube-scheduler may yet preempt pods of lower priority for it"
         return ""
 
