@@ -29,11 +29,14 @@ from planner.api.scenario import Scenario
 from planner.errors import InputError
 from planner.planning import actions_levers as levers
 from planner.planning.actions import ACTIONS, Advice, action_rows, advise
+from planner.planning.actions_backlog import Backlog, backlog
 from planner.planning.actions_decision import Decision, decide, undecidable
 from planner.planning.actions_effect import measure
 from planner.planning.actions_options import OPTIONS, busiest_node_fails, option_rows
 from planner.snapshot.caveats import Caveat
+from planner.snapshot.collector import collector_paused
 from planner.sources.prices import Prices, PriceSource, read_prices
+from planner.whatif.export import export
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,8 +72,7 @@ class Overview:
         cluster = self._cluster
         if decision := undecidable(cluster._baseline):
             return decision
-        waiting = cluster.pending._answer("").waiting
-        return decide(cluster._baseline, waiting, self._advice, self._today, cluster._agreement, self._now, hours)
+        return decide(cluster._baseline, self._backlog, self._advice, self._today, cluster._agreement, self._now, hours)
 
     def scenario(self, rank: int | None = None) -> Scenario:
         """The action of that rank, to pass to `what_if` or to save; by default the top three together."""
@@ -80,6 +82,13 @@ class Overview:
         if rank is not None and rank not in range(1, len(actions) + 1):
             raise InputError(f"no action has rank {rank!r}", field="rank", mend=f"Choose from 1 to {len(actions)}.")
         return Scenario.of(top.plan if rank is None else actions[int(rank) - 1].plan)
+
+    def manifests(self) -> str:
+        """The commands and manifests of the top three actions, as YAML; empty if there is no action."""
+        if self._advice.top is None:
+            return ""
+        played = self._advice.top.effect.result.played
+        return export(played.actions, played.notes, self._cluster.snapshot).to_yaml()
 
     def suggestion(self) -> Scenario:
         """A scenario worth trying: the action that starts most waiting work, or else the loss of the busiest node."""
@@ -142,7 +151,8 @@ class Overview:
 
     @cached_property
     def _served(self) -> list[Served]:
-        return served(self._cluster._world, self._now)
+        with collector_paused():
+            return served(self._cluster._world, self._now)
 
     @cached_property
     def _buckets(self) -> Buckets:
@@ -158,20 +168,24 @@ class Overview:
         return by_model(self._settled_ledger)
 
     @cached_property
+    def _backlog(self) -> Backlog:
+        return backlog(self._cluster._baseline)
+
+    @cached_property
     def _advice(self) -> Advice:
         world = self._cluster._baseline
         if undecidable(world):
             return Advice()
-        pending, ledger = self._cluster.pending._answer(""), self._settled_ledger
+        waiting, ledger = self._backlog.explained, self._settled_ledger
         candidates = (
             *levers.from_nodes(world.snapshot, ledger),
-            *levers.from_unreached(world, ledger, pending.waiting),
+            *levers.from_unreached(world, ledger, waiting),
             *levers.from_idle(world, self._idle(), IDLE_HOURS),
-            *levers.from_leaks(world, pending.waiting),
-            *levers.from_fixes(pending.waiting, pending.found),
+            *levers.from_leaks(world, waiting),
+            *(levers.from_fix(each, fix) for each, fix in self._backlog.fixes),
         )
         advice = advise(world, candidates, self._today)
-        return replace(advice, caveats=(*advice.caveats, *pending.caveats()))
+        return replace(advice, caveats=(*advice.caveats, *self._backlog.caveats))
 
     def _idle(self) -> dict[str, float]:
         if self._cluster.measured is None:

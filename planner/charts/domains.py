@@ -10,8 +10,8 @@ from planner.charts import theme
 __all__ = ["failure_impact", "room_per_level"]
 
 _FATES = {
-    "stop_gpus": ("Stops", theme.BAD),
-    "recover_gpus": ("Runs again elsewhere", theme.color("running")),
+    "stopped_gpus": ("Stops", theme.BAD),
+    "rerun_gpus": ("Runs again elsewhere", theme.color("running")),
     "outside_kueue_gpus": ("Lost outside Kueue", theme.color("outside_kueue")),
 }
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 import plotly.graph_objects as go
 
+from planner.analysis.cells import readable
 from planner.charts import theme
 
 __all__ = ["cohort_tree", "quota_backing", "quota_bars"]
@@ -20,6 +21,7 @@ _PARTS = {
     "overdrawn": ("Overdrawn", "overdrawn"),
 }
 _BAR = 0.7
+_COHORT = "#cfd4da"
 _OVERLAYS = ("waiting", "leaked", "unbacked")
 
 
@@ -136,8 +138,8 @@ def cohort_tree(table: pd.DataFrame, resource: str | None = None) -> go.Figure:
     """`cluster.quota.tree()`: cohorts and queues sized by their quota, and coloured by what they lend or borrow."""
     title = table.attrs.get("title", "Cohorts and their loans")
     rows, unit = _in_one_unit(table, ["nominal", "reserved", "net_lent"], resource)
-    if rows.empty:
-        return theme.empty(title, "No queue has quota.")
+    if rows.empty or rows["reserved"].isna().all():
+        return theme.empty(title, "No queue has quota." if rows.empty else "The snapshot lacks Workloads.")
     nodes = (
         rows.groupby(["kind", "name", "cohort"], sort=False)[["nominal", "reserved", "net_lent"]].sum().reset_index()
     )
@@ -147,14 +149,15 @@ def cohort_tree(table: pd.DataFrame, resource: str | None = None) -> go.Figure:
     own = (nodes["nominal"] - nodes["name"].map(below).fillna(0)).clip(lower=0)
     sizes = own.where(~is_queue, nodes[["nominal", "reserved"]].max(axis=1))
     loans = [
-        f"lends {net:,.3g}" if net > 1e-9 else f"borrows {-net:,.3g}" if net < -1e-9 else ""
+        f"lends {readable(net)}" if net > 1e-9 else f"borrows {readable(-net)}" if net < -1e-9 else ""
         for net in nodes["net_lent"]
     ]
     texts = [
-        "<br>".join(filter(None, (f"{reserved:,.4g} of {nominal:,.4g} {theme.escape(unit)} reserved", loan)))
+        "<br>".join(filter(None, (f"{readable(reserved)} of {readable(nominal)} {theme.escape(unit)} reserved", loan)))
         for reserved, nominal, loan in zip(nodes["reserved"], nodes["nominal"], loans, strict=True)
     ]
     colors = {"l": theme.color("lent"), "b": theme.color("borrowed"), "": theme.GRID}
+    shades = [colors[loan[:1]] if queue else _COHORT for loan, queue in zip(loans, is_queue, strict=True)]
     figure = theme.figure(f"{title}: light blue lends, dark blue borrows", height=440, margin={"b": 12})
     return figure.add_treemap(
         ids=[f"{kind}/{name}" for kind, name in zip(nodes["kind"], nodes["name"], strict=True)],
@@ -167,5 +170,6 @@ def cohort_tree(table: pd.DataFrame, resource: str | None = None) -> go.Figure:
         text=texts,
         textinfo="label+text",
         hovertemplate="%{label}<br>%{text}<extra></extra>",
-        marker={"colors": [colors[loan[:1]] for loan in loans], "line": {"color": "white", "width": 1.5}},
+        marker={"colors": shades, "line": {"color": "white", "width": 1.5}},
+        textfont={"color": ["white" if shade == colors["b"] else theme.INK for shade in shades]},
     )

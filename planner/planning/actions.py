@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from planner.analysis.service_cost import Buckets
 from planner.analysis.tables import Column, Table
 from planner.errors import InputError
+from planner.planning.actions_backlog import is_large
 from planner.planning.actions_effect import Effect, gpus_of, measure
 from planner.planning.actions_levers import Lever, Risk
 from planner.snapshot.caveats import Caveat
@@ -17,9 +18,9 @@ from planner.whatif.steps.base import Step, listed
 from planner.whatif.world import World
 
 TOP = 3
-_FEWEST_TRIALS, _MOST_TRIALS = 4, 24
-_NODE_TRIALS = 20_000
-"""A trial draws up the whole GPU ledger, so a larger fleet gets fewer."""
+MOST_TRIALS = 24
+_LARGE_FLEET_LEDGERS = 2
+"""On a large fleet only `TOP` are tried, and the GPU ledger is drawn up again only for those meant to free GPUs."""
 
 ACTIONS = Table(
     "actions",
@@ -32,7 +33,7 @@ ACTIONS = Table(
         Column("owner", "string", "Who can do it: `platform`, a team, or both."),
         Column("gpus_recovered", "float", "By this action alone: those started and those freed.", unit="GPUs"),
         Column("gpus_started", "float", "Of waiting work that then has quota and nodes.", unit="GPUs"),
-        Column("gpus_freed", "float", "By how much the GPU ledger's `free` then grows.", unit="GPUs"),
+        Column("gpus_freed", "float", "By how much the GPU ledger's `free` then grows.", "GPUs", "not measured"),
         Column("risk", "string", "`high` if the engine finds work that is harmed; else `low` or `medium`, by kind."),
         Column("risk_reason", "string", "What could go wrong."),
         Column("change", "string", "The change in full."),
@@ -80,16 +81,20 @@ class Advice:
 
 
 def advise(world: World, levers: Iterable[Lever], today: Buckets) -> Advice:
-    trials = min(max(_NODE_TRIALS // max(len(world.snapshot.of_kind("Node")), 1), _FEWEST_TRIALS), _MOST_TRIALS)
     distinct: dict[str, Lever] = {}
     for lever in levers:
         distinct.setdefault(lever.change, lever)
     ranked = sorted(distinct.values(), key=lambda lever: (-lever.promise, lever.change))
-    tried = [action for lever in ranked[:trials] if (action := _tried(world, lever, today))]
+    chosen = ranked[:MOST_TRIALS]
+    if large := is_large(world):
+        chosen = [lever for lever in ranked if not lever.starts_work][:_LARGE_FLEET_LEDGERS]
+        chosen += [lever for lever in ranked if lever.starts_work][: TOP - len(chosen)]
+    trials = (_tried(world, lever, today, with_ledger=not (large and lever.starts_work)) for lever in chosen)
+    tried = list(filter(None, trials))
     actions = _without_overlap(sorted(tried, key=_best_first))
     caveats = [caveat for action in actions for caveat in action.effect.result.caveats]
-    if len(ranked) > trials:
-        message = f"Of {len(ranked):,} possible actions, the {trials} with the most GPUs at stake were tried."
+    if len(ranked) > len(chosen):
+        message = f"Of {len(ranked):,} possible actions, the {len(chosen)} with the most GPUs at stake were tried."
         caveats.append(Caveat("warning", "actions", message))
     if not actions:
         return Advice(caveats=tuple(caveats))
@@ -98,10 +103,10 @@ def advise(world: World, levers: Iterable[Lever], today: Buckets) -> Advice:
     return Advice(tuple(actions), top, everything, tuple(dict.fromkeys(caveats)))
 
 
-def _tried(world: World, lever: Lever, today: Buckets) -> Action | None:
+def _tried(world: World, lever: Lever, today: Buckets, *, with_ledger: bool) -> Action | None:
     try:
         plan = ScenarioPlan(name=lever.title, description=lever.change, steps=tuple(lever.steps(world.snapshot)))
-        effect = measure(world, plan, today)
+        effect = measure(world, plan, today, with_ledger=with_ledger)
     except InputError:  # The API server or Kueue would refuse it.
         return None
     return Action(lever, plan, effect) if effect.recovered and effect.result.settled else None
@@ -129,24 +134,27 @@ def _together(world: World, actions: Sequence[Action], today: Buckets, name: str
     if len(actions) == 1:
         return Together(actions[0].plan, actions[0].effect)
     steps: list[Step] = []
+    clashing = None
     with world.trial():
         for action in actions:
             try:
                 own = ScenarioPlan(steps=tuple(action.lever.steps(world.snapshot)))
-                with world.trial():
-                    play(world, own)
+                play(world, own)
             except InputError:  # An earlier action has taken away what it changes.
-                continue
-            play(world, own)
+                clashing = action
+                break
             steps += own.steps
+    if clashing is not None:
+        return _together(world, [action for action in actions if action is not clashing], today, name)
     plan = ScenarioPlan(name=name, description=" ".join(each.lever.change for each in actions), steps=tuple(steps))
-    return Together(plan, measure(world, plan, today))
+    with_ledger = any(action.effect.after is not None for action in actions)
+    return Together(plan, measure(world, plan, today, with_ledger=with_ledger))
 
 
 def action_rows(advice: Advice) -> Iterator[tuple[object, ...]]:
     for rank, action in enumerate(advice.actions, 1):
         lever, effect = action.lever, action.effect
-        figures = effect.recovered, gpus_of(effect.started), effect.freed
+        figures = effect.recovered, gpus_of(effect.started), None if effect.after is None else effect.freed
         starts, better = set(action.starts), enumerate(advice.actions[: rank - 1], 1)
         overlaps = [str(other) for other, each in better if starts.intersection(each.starts)]
         yield rank, lever.title, lever.owner, *figures, *action.risk, lever.change, listed(action.starts, 3), overlaps

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
@@ -14,10 +14,11 @@ from planner.analysis.agreement import Agreement
 from planner.analysis.backing import flavor_nodes
 from planner.analysis.cells import readable
 from planner.analysis.pending import Waiting
-from planner.analysis.pending_causes import NEVER, NODES_FREE, QUOTA_FREES
+from planner.analysis.pending_causes import NEVER, NODES_FREE, QUOTA_FREES, UNKNOWN
 from planner.analysis.service import HOUR, waited
 from planner.analysis.service_cost import Buckets
 from planner.planning.actions import TOP, Advice
+from planner.planning.actions_backlog import Backlog
 from planner.planning.actions_effect import gpus_of
 from planner.snapshot.nodes import node_index
 from planner.topology.fleet import fleet
@@ -69,7 +70,7 @@ def undecidable(world: World) -> Decision | None:
 
 def decide(
     world: World,
-    waiting: Sequence[Waiting],
+    backlog: Backlog,
     advice: Advice,
     today: Buckets,
     agreement: Agreement,
@@ -78,8 +79,10 @@ def decide(
 ) -> Decision:
     effect = advice.everything.effect if advice.everything else None
     started = {change.workload for change in effect.started} if effect else set[str]()
-    overdue = _overdue(world, waiting, started, now, patience_hours * HOUR)
-    short, models = _shortfall(overdue, effect.after if effect else today)
+    waiting, buckets = backlog.explained, (effect and effect.after) or today
+    runnable = [each for each in waiting if each.cause.outlook in (QUOTA_FREES, NODES_FREE)]
+    overdue = _overdue(world, runnable, started, now, patience_hours * HOUR)
+    short, models = _shortfall(overdue, buckets)
     late = f"has waited over {readable(patience_hours)} h" if now is not None else "waits"
     gains, left = list(_gains(advice)), list(_left_waiting(waiting, advice))
 
@@ -89,7 +92,7 @@ def decide(
     if agreement.score is not None and agreement.score < LEAST_AGREEMENT:
         headline = "Cannot tell: the model disagrees too often with what Kueue recorded."
         return decision("cannot tell", headline, agreement.sentence)
-    lack = f"Work that {late} needs {gpus_text(short)} more than all that is spare of {listed(sorted(models))}."
+    lack = f"Work that {late} needs at least {gpus_text(short)} more than are spare of {listed(sorted(models))}."
     one_node = min((each.installed for each in fleet(world.snapshot).nodes.values() if each.model in models), default=1)
     if short >= one_node and short > (gpus_of(effect.started) if effect else 0):
         if scaler := autoscaler(world.snapshot):
@@ -100,15 +103,26 @@ def decide(
     no_case = (
         f"{lack} That is too little to buy for."
         if short
-        else f"There is no case for buying: more GPUs are spare than are asked for by work that {late}."
+        else f"There is no case for buying: there are enough spare GPUs for the other work that {late}."
         if overdue
         else f"There is no case for buying: no other runnable work {late}."
     )
+    unsure = [*backlog.unexplained, *(each for each in waiting if each.cause.outlook == UNKNOWN)]
+    doubtful = (
+        unsure
+        and _shortfall(_overdue(world, [*runnable, *unsure], started, now, patience_hours * HOUR), buckets)[0] > short
+    )
+    if doubtful:
+        no_case = "Whether to buy is open: GPUs would be short if the waiting work that is not explained can run."
     if advice.top and effect and (started or effect.recovered >= 1):
         count = min(len(advice.actions), TOP)
         recover = f"{count} actions together recover" if count > 1 else "one action recovers"
         headline = f"Rebalance: {recover} {gpus_text(advice.top.effect.recovered)} that you already own."
         return decision("rebalance", headline, " ".join((*gains, no_case)))
+    if doubtful:
+        return decision(
+            "cannot tell", "Cannot tell: no action was found, and not all that waits is explained.", no_case
+        )
     if overdue and not short:
         headline = f"Cannot tell: {gpus_text(exact_sum(overdue.values()))} of work {late}, although GPUs are spare."
         why = "No harmless change was found that starts it. `planner pending` lists the ones that cost something."
@@ -144,7 +158,7 @@ def _overdue(
     """The GPUs that work asks for which only lacks room, by the models that it could use."""
     reach, found = _Reach(world), dict[Models, Fraction]()
     for each in waiting:
-        if each.info is None or not each.gpus or each.cause.outlook not in (QUOTA_FREES, NODES_FREE):
+        if each.info is None or not each.gpus:
             continue
         members = (world.owners.find(name) for name in each.names if name not in started)
         waits = (waited(info.workload, now) for info in members if info is not None)

@@ -45,7 +45,8 @@ def gpu_hours_lost(result: Result, now: float) -> float | None:
 class Effect:
     result: Result
     before: Buckets
-    after: Buckets
+    after: Buckets | None
+    """None if the ledger was not drawn up again."""
 
     @property
     def started(self) -> list[Change]:
@@ -68,7 +69,8 @@ class Effect:
     @property
     def freed(self) -> Fraction:
         """The growth of the ledger's `free`, model by model. What starts may take free GPUs, which is no loss."""
-        growth = (own.get("free", 0) - self.before.get(model, {}).get("free", 0) for model, own in self.after.items())
+        after = self.after or {}
+        growth = (own.get("free", 0) - self.before.get(model, {}).get("free", 0) for model, own in after.items())
         return exact_sum(Fraction(each) for each in growth if each > 0)
 
     @property
@@ -78,8 +80,10 @@ class Effect:
         return max(started - stopped, Fraction(0)) + max(self.freed - max(stopped - started, 0), Fraction(0))
 
 
-def measure(world: World, plan: ScenarioPlan, before: Buckets) -> Effect:
+def measure(world: World, plan: ScenarioPlan, before: Buckets, *, with_ledger: bool = True) -> Effect:
     """`before` is the world's own ledger."""
+    if not with_ledger:
+        return Effect(run(world, plan), before, None)
     left, after = len(plan.steps), before
 
     def read_ledger(_: object) -> None:

@@ -17,7 +17,6 @@ from planner.kube.core import Node
 from planner.kube.meta import Manifest
 from planner.kube.quantity import amounts, format_amount
 from planner.kube.queues import KUEUE_API, ResourceFlavor
-from planner.planning.fixes.budget import Found
 from planner.planning.fixes.clearing import Occupant
 from planner.planning.fixes.remedy import Stage, steps_of
 from planner.planning.fixes.search import Fix
@@ -33,7 +32,6 @@ Risk = Literal["low", "medium", "high"]
 PLATFORM = "platform"
 _PRODUCT_LABELS = ("nvidia.com/gpu.product", "amd.com/gpu.product-name", "node.kubernetes.io/instance-type")
 _OUT_OF_SERVICE = tuple(f"node.kubernetes.io/{why}" for why in ("not-ready", "unreachable", "unschedulable"))
-_NOT_REBALANCING = {"add_nodes", "finish", "preemption_policy"}
 _CORDONED = "The reason for the cordon is not known."
 _EVERY_QUEUE = "It changes Kueue's configuration for every queue, and needs a restart of Kueue."
 _FIX_KINDS: dict[str, tuple[str, Risk, str]] = {
@@ -67,6 +65,8 @@ class Lever:
     promise: Fraction
     """The GPUs at stake. It only decides which levers are tried first."""
     ends_work: bool = False
+    starts_work: bool = False
+    """It is meant to start waiting work, rather than to free GPUs."""
 
 
 def _fixed(*steps: Step) -> Callable[[Snapshot], Sequence[Step]]:
@@ -77,19 +77,7 @@ def _sentence(words: str) -> str:
     return f"{words[:1].upper()}{words[1:]}."
 
 
-def from_fixes(waiting: Iterable[Waiting], found: Mapping[str, Found]) -> Iterator[Lever]:
-    """For each waiting workload, its smallest fix that needs no hardware and harms nobody."""
-    for each in waiting:
-        usable = (fix for fix in found[each.name].fixes if _rebalances(fix))
-        if (fix := next(usable, None)) is not None:
-            yield _lever_of(each, fix)
-
-
-def _rebalances(fix: Fix) -> bool:
-    return not fix.effects.harmed and _NOT_REBALANCING.isdisjoint(remedy.kind for remedy in fix.remedies)
-
-
-def _lever_of(waiting: Waiting, fix: Fix) -> Lever:
+def from_fix(waiting: Waiting, fix: Fix) -> Lever:
     team = waiting.cluster_queue or waiting.name.partition("/")[0]
     by_team = [remedy.stage is Stage.WORKLOAD for remedy in fix.remedies]
     default: tuple[str, Risk, str] = (
@@ -108,6 +96,7 @@ def _lever_of(waiting: Waiting, fix: Fix) -> Lever:
         reason,
         lambda snapshot: steps_of(fix.remedies, snapshot),
         (waiting.gpus or Fraction(0)) * (1 + len(fix.effects.admitted)),
+        starts_work=True,
     )
 
 
@@ -275,7 +264,11 @@ def _to_end(world: World, occupant: Occupant, ending: Container[str]) -> Referen
         kind = owner.kind if owner and key != occupant.key else "Workload"
     elif occupant.recorded is not None and occupant.owner is not None:
         metadata = occupant.recorded.metadata
-        if all(pod.key in ending for pod in world.pods.by_key.values() if pod.owner == occupant.owner):
+        if all(pod.key in ending for pod in world.pods.by_key.values() if _siblings(pod, occupant)):
             *_, (kind, key) = world.owners.ancestors(metadata.namespace, occupant.owner, metadata.labels)
     namespace, _, name = key.partition("/")
     return Reference(kind=kind, name=name, namespace=namespace)
+
+
+def _siblings(one: PodRecord, other: PodRecord) -> bool:
+    return one.owner == other.owner and one.key.partition("/")[0] == other.key.partition("/")[0]

@@ -53,12 +53,13 @@ def option_rows(
         ] += 1
     work_known = world.is_design or world.loaded.lists("Workload")
 
-    def figures(counts: Counter[tuple[str, Fraction]], buckets: Buckets) -> Iterator[Fraction | int | None]:
-        yield total(buckets) if world.snapshot.lists("Node") else None
+    def figures(counts: Counter[tuple[str, Fraction]], buckets: Buckets | None) -> Iterator[Fraction | int | None]:
+        yield total(today if buckets is None else buckets) if world.snapshot.lists("Node") else None
         for status in ("running", "stuck", "waiting"):
             known = work_known and (status != "stuck" or (world.pods_known and world.snapshot.lists("Node")))
             yield sum(gpus * count for (own, gpus), count in counts.items() if own == status) if known else None
-        yield None if total(buckets, "unknown") or not world.snapshot.lists("Node") else total(buckets, "free")
+        known = buckets is not None and world.snapshot.lists("Node") and not total(buckets, "unknown")
+        yield total(buckets or {}, "free") if known else None
 
     yield TODAY, *figures(sizes, today), None, None, 0, cost_change(today, today, prices), "The snapshot as it is."
     for number, (plan, effect) in enumerate(options, 1):
@@ -72,7 +73,7 @@ def option_rows(
             len(effect.started),
             len(interrupted(effect.result)),
             gpu_hours_lost(effect.result, world.now),
-            cost_change(today, effect.after, prices),
+            cost_change(today, today if effect.after is None else effect.after, prices),
             plan.description or "; ".join(step.describe() for step in plan.steps[:3]),
         )
 

@@ -27,8 +27,8 @@ FAILURES = Table(
         Column("nodes", "int", "Its nodes."),
         Column("installed_gpus", "float", "Its physical GPUs.", unit="GPUs"),
         Column("workloads_hit", "int", "Running workloads that lose a pod or their quota, there or by preemption."),
-        Column("recover_gpus", "float", "Of those that run again at once, elsewhere.", unit="GPUs"),
-        Column("stop_gpus", "float", "Of those that then wait for quota or for nodes.", unit="GPUs"),
+        Column("rerun_gpus", "float", "Of those that run again at once, elsewhere.", unit="GPUs"),
+        Column("stopped_gpus", "float", "Of those that then wait for quota or for nodes.", unit="GPUs"),
         Column("outside_kueue_gpus", "float", "Of pods outside Kueue that are gone or find no node.", unit="GPUs"),
         Column("gpu_hours_lost", "float", "What the evicted or stopped had run.", unit="GPU-hours"),
         Column("quota_unbacked", "float", "GPU quota that healthy hardware then no longer backs.", unit="GPUs"),
@@ -70,7 +70,7 @@ def failures(
             continue
         result = run(world, failure_plan(level, domain, nodes))
         caveats += result.caveats
-        stopped = Effect(result, {}, {}).stopped
+        stopped = Effect(result, {}, None).stopped
         hit = [each for each in result.changes if runs(each.before) and each.kind != "recharged"]
         again = [each for each in hit if runs(each.after) and each.after.placement.status != "unknown"]
         stopped += [each for each in hit if each not in again and each not in stopped]

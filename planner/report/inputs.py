@@ -27,12 +27,11 @@ def for_report(
     snapshot: Paths, *, scenarios: Paths, earlier: Paths, metrics: Paths, prices: Paths, kueue_version: str = ""
 ) -> ReportInputs:
     if not paths(snapshot):
-        scenarios = paths(scenarios) or [example_path(f"scenarios/{name}") for name in _EXAMPLE_SCENARIOS]
         earlier = paths(earlier) or example_path("fleet-earlier")
         metrics = paths(metrics) or example_path("metrics")
         prices = paths(prices) or example_path("prices")
     # The small files first, so that a slip in one does not wait for a large snapshot.
-    loaded, price_table = [Scenario.load(path) for path in paths(scenarios)], _one(prices, "prices")
+    loaded, price_table = scenarios_for(snapshot, scenarios), _one(prices, "prices")
     cluster = show.load(snapshot, kueue_version)
     history = None
     if paths(earlier):
@@ -42,6 +41,12 @@ def for_report(
     if paths(metrics):
         cluster = cluster.with_metrics(*paths(metrics), prices=price_table or None)
     return ReportInputs(cluster, loaded, history, price_table)
+
+
+def scenarios_for(snapshot: Paths, scenarios: Paths) -> list[Scenario]:
+    """Those given; with neither a snapshot nor any, the example's."""
+    examples = () if paths(snapshot) else (example_path(f"scenarios/{name}") for name in _EXAMPLE_SCENARIOS)
+    return [Scenario.load(path) for path in paths(scenarios) or paths(examples)]
 
 
 def scenario_for(cluster: Cluster, snapshot: Paths, scenario: Paths, example: str) -> Scenario:

@@ -67,7 +67,7 @@ def decision(overview: Overview, acceptable_wait_hours: float) -> None:
 
 
 def _action(row: Mapping[Any, Any]) -> Action:
-    started, freed = row["gpus_started"], row["gpus_freed"]
+    started, freed = row["gpus_started"], row["gpus_freed"] or 0
     gain = f"{gpus_text(started)} start work" if started and freed else "start work" if started else "become free"
     starts = f" That starts {row['starts']}." if row["starts"] else ""
     tags = f"owner: {row['owner']}", f"{row['risk']} risk"
@@ -174,13 +174,13 @@ def topology(failures: pd.DataFrame, refusals: pd.DataFrame) -> None:
         show.conclusion("The snapshot lacks Nodes, so it has no topology.", tone="lacks")
         return
     worst = failures.iloc[0]
-    if pd.isna(worst["stop_gpus"]):
+    if pd.isna(worst["stopped_gpus"]):
         largest = failures.loc[failures["installed_gpus"].idxmax()].to_dict()
         headline = f"Losing {level} {largest['domain']} takes most GPUs: {gpus_text(largest['installed_gpus'])}."
         show.conclusion(headline, "Without Pods and Workloads, what that would stop is unknown.", tone="lacks")
     elif worst["stops"]:
         stopping = int((failures["stops"] != "").sum())
-        has, stops = gpus_text(worst["installed_gpus"]), gpus_text(worst["stop_gpus"])
+        has, stops = gpus_text(worst["installed_gpus"]), gpus_text(worst["stopped_gpus"])
         headline = f"Losing {level} {worst['domain']} is worst: it has {has}, and stops work on {stops}."
         told = f"It stops {worst['stops']}. Of {counted(len(failures), level)} tried, {stopping} would stop some work."
         show.conclusion(headline, told, *details, tone="warn")

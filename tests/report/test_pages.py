@@ -1,0 +1,69 @@
+"""What the report's page holds, and how its tables and charts are cut."""
+
+import tarfile
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import planner
+from planner import charts
+from planner.errors import InputError
+from planner.report import inputs, views
+from tests.builders import cluster, flavor, node, team
+from tests.report.test_browser import opened
+
+NO_INPUTS = dict.fromkeys(("scenarios", "earlier", "metrics", "prices"), "")
+
+
+def test_the_demo_has_the_decision_and_three_actions_on_its_first_screen(browser, tmp_path):
+    with opened(browser, planner.write_report(output=tmp_path / "demo.html")) as page:
+        assert page.locator(".pl-headline").first.inner_text().startswith("Rebalance")
+        boxes = [item.bounding_box() for item in page.locator(".pl-actions li").all()]
+        assert len(boxes) == 3
+        assert boxes[-1]["y"] + boxes[-1]["height"] <= 900
+        assert page.locator("[data-chart]").count() == page.locator("[data-chart] .main-svg:first-child").count() > 0
+        assert "synthetic" in page.inner_text("main")
+
+
+def test_a_dumps_secret_and_script_reach_no_report(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "data/forms/forms.tar.xz") as archive:
+        dump = next(
+            archive.extractfile(each).read() for each in archive if each.name.endswith("list-json/cluster.json")
+        )
+    (tmp_path / "dump.json").write_bytes(dump)
+    page = planner.write_report(tmp_path / "dump.json", tmp_path / "report.html").read_bytes()
+    for planted in (b"s3cr3t-token-do-not-leak", b"<script>alert(1)"):
+        assert planted in dump.replace(b"\\u003c", b"<").replace(b"\\u003e", b">")
+        assert planted not in page
+
+
+def test_a_users_snapshot_gets_nothing_of_the_example():
+    given = inputs.for_report(planner.example_path("fleet-earlier"), **NO_INPUTS)
+    assert (given.scenarios, given.history, given.prices, given.cluster.measured) == ([], None, "", None)
+
+
+def test_an_earlier_snapshot_must_be_earlier():
+    with pytest.raises(InputError, match="newer"):
+        inputs.for_report(planner.example_path("fleet-earlier"), **NO_INPUTS | {"earlier": planner.example_path()})
+
+
+def test_the_tables_on_the_page_keep_the_ledgers_sums():
+    example = planner.load(planner.example_path())
+    gpus = views.ledger(example.waste()).set_index("model")
+    assert gpus.loc["All models", "installed"] == pytest.approx(300)
+    assert gpus.drop(columns="installed").sum(axis=1).tolist() == pytest.approx(gpus["installed"].tolist())
+    quota, totals = views.gpu_quota(example.quota()), example.quota.totals()
+    for column in ("nominal", "reserved", "locked", "leaked", "unbacked"):
+        assert quota[column].sum() == pytest.approx(totals[column])
+
+
+def test_many_queues_do_not_dwarf_the_bars_that_are_shown():
+    many = cluster(node("n"), flavor(), [team(f"t{number}") for number in range(30)])
+    (locked, *_) = charts.quota_bars(many.quota()).data
+    assert (len(locked.y), locked.y[-1], max(locked.x)) == (21, "mean of 10 others", 8)
+
+
+def test_options_of_one_name_keep_their_own_bars():
+    table = pd.DataFrame({"option": ["x", "x"], "running_gpus": [1, 2], "stuck_gpus": 0, "waiting_gpus": 0})
+    assert charts.option_bars(table).data[0].y == (0, 1)
