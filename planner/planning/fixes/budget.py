@@ -15,6 +15,7 @@ from planner.snapshot.collector import collector_paused
 TOTAL_WORK = 400_000
 """In the engine's undoable changes: a few seconds."""
 PATIENCE = TOTAL_WORK // 10
+"""What one line of attack may take when much is waiting."""
 
 
 class Found(NamedTuple):
@@ -25,7 +26,8 @@ class Found(NamedTuple):
 
 def find_fixes(diagnosis: Diagnosis, waiting: Sequence[Waiting], *, thorough: bool) -> dict[str, Found]:
     """A first fix for everyone before a second for anyone; those that can never run first, then by place in line."""
-    search = Search(diagnosis, None if thorough else PATIENCE)
+    patience = max(PATIENCE, 4 * TOTAL_WORK // max(len(waiting), 4))
+    search = Search(diagnosis, None if thorough else patience)
     places, turns, attempts = Counter[str](), [], {}
     for each in waiting:
         if each.info is not None and each.cause.outlook not in (SOON, EXTERNAL):
