@@ -22,6 +22,7 @@ from planner.whatif.scenario import ScenarioPlan
 CONNECT_SECONDS = 15
 PATIENCE_SECONDS = 300.0
 """How long a cluster may be without workers, as an adaptive one is at first."""
+_FETCH_SECONDS = 10
 _PACKAGE = "gpu-capacity-planner"
 _dask: Any = distributed  # Its annotations are partial.
 
@@ -107,7 +108,11 @@ def _gather(client: Any, name: str, plans: Mapping[int, ScenarioPlan]) -> Iterat
                     break
             else:
                 staffed = time.monotonic()
-                yield index, _result(futures.pop(index))
+                if (answer := _result(futures[index])) is None:
+                    futures[index].add_done_callback(lambda _, index=index: done.put(index))
+                else:
+                    del futures[index]
+                    yield index, answer
         for index in futures:
             yield index, Answer(error="the Dask cluster had no workers left to run it")
     finally:
@@ -116,9 +121,12 @@ def _gather(client: Any, name: str, plans: Mapping[int, ScenarioPlan]) -> Iterat
                 client.cancel(list(futures.values()))
 
 
-def _result(future: Any) -> Answer:
+def _result(future: Any) -> Answer | None:
+    """None if the result died with its worker and is being computed again."""
     try:
-        answer: Answer = future.result(timeout=PATIENCE_SECONDS)
+        answer: Answer = future.result(timeout=_FETCH_SECONDS)
+    except TimeoutError as error:
+        return failure(error) if future.status == "error" else None
     except distributed.KilledWorker:
         return DIED
     except Exception as error:
