@@ -62,7 +62,8 @@ class Overview:
         """
         advice = self._advice
         top, everything = (float(each.effect.recovered) if each else 0.0 for each in (advice.top, advice.everything))
-        return ACTIONS.frame(action_rows(advice), self._caveats(advice.caveats), top_gpus=top, all_gpus=everything)
+        count, caveats = advice.top.count if advice.top else 0, self._caveats(advice.caveats)
+        return ACTIONS.frame(action_rows(advice), caveats, top=count, top_gpus=top, all_gpus=everything)
 
     def decision(self, acceptable_wait_hours: float = 4) -> Decision:
         """`buy`, `rebalance`, `do nothing` or `cannot tell`, with reasons. Only longer waits speak for a purchase."""
@@ -75,7 +76,7 @@ class Overview:
         return decide(cluster._baseline, self._backlog, self._advice, self._today, cluster._agreement, self._now, hours)
 
     def scenario(self, rank: int | None = None) -> Scenario:
-        """The action of that rank, to pass to `what_if` or to save; by default the top three together."""
+        """The action of that rank, to pass to `what_if` or to save; by default the top ones together."""
         actions, top = self._advice.actions, self._advice.top
         if top is None:
             raise InputError("no action was found that recovers a GPU", field="rank", mend="See `decision()`.")
@@ -84,7 +85,7 @@ class Overview:
         return Scenario.of(top.plan if rank is None else actions[int(rank) - 1].plan)
 
     def manifests(self) -> str:
-        """The commands and manifests of the top three actions, as YAML; empty if there is no action."""
+        """The commands and manifests of the top actions, as YAML; empty if there is no action."""
         if self._advice.top is None:
             return ""
         played = self._advice.top.effect.result.played

@@ -51,7 +51,8 @@ class Topology:
         usual = usual_gang(cluster._baseline, queue)
         if gang.keys() & {"size_class", "mig_profile", "device_class", "selector"}:
             usual = {"queue": usual["queue"]} if usual else {}
-        if not (fields := usual | gang | ({"queue": queue} if queue else {})):
+        fields: dict[str, Any] = {**usual, **gang, **({"queue": queue} if queue else {})}
+        if not fields:
             return LANDINGS.frame([], cluster._caveats, gang="")
         rows, caveats = landings(cluster._baseline, fields)
         what = f"{counted(fields.get('pods', 1), 'pod')} of {counted(fields.get('gpus', 0), 'GPU')}"

@@ -94,7 +94,7 @@ def quota_bars(table: pd.DataFrame, resource: str | None = None, *, by: str = "n
         xaxis2={
             **axis,
             "domain": [0.72, 1],
-            "title": {"text": f"Waiting, leaked, unbacked, {theme.escape(unit)}", "font": {"size": 13}},
+            "title": {"text": f"{', '.join(overlays).capitalize()}, {theme.escape(unit)}", "font": {"size": 13}},
         },
     )
     return figure.update_yaxes(type="category", categoryorder="array", categoryarray=bars[::-1])
@@ -158,7 +158,12 @@ def cohort_tree(table: pd.DataFrame, resource: str | None = None) -> go.Figure:
     ]
     colors = {"l": theme.color("lent"), "b": theme.color("borrowed"), "": theme.GRID}
     shades = [colors[loan[:1]] if queue else _COHORT for loan, queue in zip(loans, is_queue, strict=True)]
-    figure = theme.figure(f"{title}: light blue lends, dark blue borrows", height=440, margin={"b": 12})
+    figure = theme.figure(
+        f"{title}: light blue lends, dark blue borrows; click to open",
+        height=min(220 + 20 * len(nodes), 640),
+        margin={"b": 12},
+        uniformtext={"minsize": 10, "mode": "hide"},
+    )
     return figure.add_treemap(
         ids=[f"{kind}/{name}" for kind, name in zip(nodes["kind"], nodes["name"], strict=True)],
         parents=[f"Cohort/{name}" if name else "" for name in nodes["cohort"]],

@@ -26,9 +26,7 @@ ACTIONS = Table(
     "actions",
     "What recovers GPUs",
     [
-        Column(
-            "rank", "int", "By GPUs recovered; last come risky ones, and those that start the same work as another."
-        ),
+        Column("rank", "int", "By GPUs recovered; last come risky ones, and those that add nothing to better ones."),
         Column("action", "string", "What to do, in a few words."),
         Column("owner", "string", "Who can do it: `platform`, a team, or both."),
         Column("gpus_recovered", "float", "By this action alone: those started and those freed.", unit="GPUs"),
@@ -40,8 +38,8 @@ ACTIONS = Table(
         Column("starts", "string", "The workloads that then run."),
         Column("overlaps", "string", "The ranks of better actions that start some of the same workloads."),
     ],
-    "One row per action. Each is measured alone, so rows do not add up: `attrs` hold `top_gpus` and `all_gpus`, "
-    "measured with the first three, and with all, applied together.",
+    "One row per action. Each is measured alone, so rows do not add up: in `attrs`, `top_gpus` is "
+    "measured with the first `top` (up to three) applied together, and `all_gpus` with all, if that is more.",
 )
 
 
@@ -69,14 +67,16 @@ class Action:
 class Together:
     plan: ScenarioPlan
     effect: Effect
+    count: int
 
 
 @dataclass(frozen=True)
 class Advice:
     actions: tuple[Action, ...] = ()
     top: Together | None = None
-    """The first `TOP`, applied one after another."""
+    """The first `TOP` or fewer, applied one after another. Each adds to what those before it recover."""
     everything: Together | None = None
+    """All of them; or `top`, if that recovers as much."""
     caveats: tuple[Caveat, ...] = ()
 
 
@@ -98,9 +98,22 @@ def advise(world: World, levers: Iterable[Lever], today: Buckets) -> Advice:
         caveats.append(Caveat("warning", "actions", message))
     if not actions:
         return Advice(caveats=tuple(caveats))
-    top = _together(world, actions[:TOP], today, "the top actions")
-    everything = top if len(actions) <= TOP else _together(world, actions, today, "all the actions")
-    return Advice(tuple(actions), top, everything, tuple(dict.fromkeys(caveats)))
+    actions, top = _top_first(world, actions, today)
+    everything = top if large or len(actions) == top.count else _together(world, actions, today, "all the actions")
+    best = everything if everything.effect.recovered > top.effect.recovered else top
+    return Advice(tuple(actions), top, best, tuple(dict.fromkeys(caveats)))
+
+
+def _top_first(world: World, actions: list[Action], today: Buckets) -> tuple[list[Action], Together]:
+    """Actions may compete for the same GPUs, and together recover less than one alone."""
+    chosen = actions[:1]
+    top = _together(world, chosen, today, "")
+    for more in [actions[1:]] if is_large(world) else ([action] for action in actions[1 : 2 * TOP]):
+        if more and len(chosen) < TOP:
+            trial = _together(world, [*chosen, *more], today, "the top actions")
+            if trial.count == len(chosen) + len(more) and trial.effect.recovered > top.effect.recovered:
+                chosen, top = [*chosen, *more], trial
+    return [*chosen, *(action for action in actions if not any(action is each for each in chosen))], top
 
 
 def _tried(world: World, lever: Lever, today: Buckets, *, with_ledger: bool) -> Action | None:
@@ -132,7 +145,7 @@ def _without_overlap(actions: Iterable[Action]) -> list[Action]:
 
 def _together(world: World, actions: Sequence[Action], today: Buckets, name: str) -> Together:
     if len(actions) == 1:
-        return Together(actions[0].plan, actions[0].effect)
+        return Together(actions[0].plan, actions[0].effect, 1)
     steps: list[Step] = []
     clashing = None
     with world.trial():
@@ -148,7 +161,7 @@ def _together(world: World, actions: Sequence[Action], today: Buckets, name: str
         return _together(world, [action for action in actions if action is not clashing], today, name)
     plan = ScenarioPlan(name=name, description=" ".join(each.lever.change for each in actions), steps=tuple(steps))
     with_ledger = any(action.effect.after is not None for action in actions)
-    return Together(plan, measure(world, plan, today, with_ledger=with_ledger))
+    return Together(plan, measure(world, plan, today, with_ledger=with_ledger), len(actions))
 
 
 def action_rows(advice: Advice) -> Iterator[tuple[object, ...]]:

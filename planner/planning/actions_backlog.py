@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from planner.admission.info import WorkloadInfo
 from planner.admission.pending import ranked
 from planner.analysis.pending import Waiting
-from planner.analysis.pending_causes import EXTERNAL, SOON, UNKNOWN, Cause, Diagnosis
+from planner.analysis.pending_causes import EXTERNAL, QUOTA_FREES, SOON, UNKNOWN, Cause, Diagnosis
 from planner.analysis.pending_holders import Holder
 from planner.planning.fixes.budget import PATIENCE
 from planner.planning.fixes.search import Fix, Search
@@ -25,6 +25,7 @@ _WORK, _LARGE_FLEET_WORK = 600_000, 150_000
 """For the search for fixes, in the engine's undoable changes."""
 _NOT_REBALANCING = {"add_nodes", "finish", "preemption_policy"}
 _UNEXPLAINED = Cause(UNKNOWN, "not_examined", "it was not examined")
+_LIKE_RUNNING = Cause(QUOTA_FREES, "not_examined", "work of its shape runs")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,19 @@ def backlog(world: World) -> Backlog:
             for position, (members, gpus) in enumerate(sized)
         ]
         searched = _search(Diagnosis(world, diagnosis.rooms.residents), found[:most])
-    return Backlog(found[:most], found[most:], *searched)
+        return Backlog(found[:most], _by_analogy(world, found[most:]), *searched)
+
+
+def _by_analogy(world: World, unexplained: list[Waiting]) -> list[Waiting]:
+    """Queued work of a shape that runs somewhere in the cluster is real demand, whatever holds it up."""
+    admitted = (info for info in world.kueue.workloads.values() if info.admitted) if unexplained else ()
+    running = {info.demand for info in admitted if all(pod.node for pod in world.pods.of(info))}
+    return [
+        replace(each, cause=_LIKE_RUNNING)
+        if each.info and each.info.queued_in and each.info.demand in running
+        else each
+        for each in unexplained
+    ]
 
 
 def _search(diagnosis: Diagnosis, waiting: list[Waiting]) -> tuple[list[tuple[Waiting, Fix]], int]:

@@ -54,7 +54,7 @@ def gpus_text(gpus: Fraction | float) -> str:
     >>> gpus_text(1), gpus_text(Fraction(58, 7)), gpus_text(0.04)
     ('1 GPU', '8.3 GPUs', '0.04 GPUs')
     """
-    text = readable(round(float(gpus), 1 if gpus >= 1 else 2))
+    text = readable(round(float(gpus), 0 if gpus >= 1000 else 1 if gpus >= 1 else 2))
     return f"{text} GPU{'' if text == '1' else 's'}"
 
 
@@ -79,7 +79,7 @@ def decide(
 ) -> Decision:
     effect = advice.everything.effect if advice.everything else None
     started = {change.workload for change in effect.started} if effect else set[str]()
-    waiting, buckets = backlog.explained, (effect and effect.after) or today
+    waiting, buckets = [*backlog.explained, *backlog.unexplained], (effect and effect.after) or today
     runnable = [each for each in waiting if each.cause.outlook in (QUOTA_FREES, NODES_FREE)]
     overdue = _overdue(world, runnable, started, now, patience_hours * HOUR)
     short, models = _shortfall(overdue, buckets)
@@ -107,7 +107,7 @@ def decide(
         if overdue
         else f"There is no case for buying: no other runnable work {late}."
     )
-    unsure = [*backlog.unexplained, *(each for each in waiting if each.cause.outlook == UNKNOWN)]
+    unsure = [each for each in waiting if each.cause.outlook == UNKNOWN]
     doubtful = (
         unsure
         and _shortfall(_overdue(world, [*runnable, *unsure], started, now, patience_hours * HOUR), buckets)[0] > short
@@ -115,7 +115,7 @@ def decide(
     if doubtful:
         no_case = "Whether to buy is open: GPUs would be short if the waiting work that is not explained can run."
     if advice.top and effect and (started or effect.recovered >= 1):
-        count = min(len(advice.actions), TOP)
+        count = advice.top.count
         recover = f"{count} actions together recover" if count > 1 else "one action recovers"
         headline = f"Rebalance: {recover} {gpus_text(advice.top.effect.recovered)} that you already own."
         return decision("rebalance", headline, " ".join((*gains, no_case)))
@@ -134,11 +134,17 @@ def decide(
 
 def _gains(advice: Advice) -> Iterator[str]:
     if advice.everything is not None:
-        effect, count = advice.everything.effect, len(advice.actions)
+        effect, count = advice.everything.effect, advice.everything.count
         parts = [f"start {gpus_text(gpus_of(effect.started))} of waiting work"] if effect.started else []
         parts += [f"make {gpus_text(effect.freed)} free for new work"] if effect.freed else []
         if parts:
-            subject = f"Together, all {count} actions found" if count > 1 else "The action found would"
+            subject = (
+                f"All {count} actions found would"
+                if count > TOP
+                else f"Together, {count} actions would"
+                if count > 1
+                else "The best action would"
+            )
             yield f"{subject} {' and '.join(parts)}."
 
 

@@ -77,7 +77,7 @@ class Effect:
     def recovered(self) -> Fraction:
         started, stopped = gpus_of(self.started), gpus_of(self.stopped)
         # GPUs that are free only because work was stopped against its will are not recovered.
-        return max(started - stopped, Fraction(0)) + max(self.freed - max(stopped - started, 0), Fraction(0))
+        return max(started - stopped, Fraction(0)) + max(self.freed - max(stopped - started, Fraction(0)), Fraction(0))
 
 
 def measure(world: World, plan: ScenarioPlan, before: Buckets, *, with_ledger: bool = True) -> Effect:

@@ -79,9 +79,9 @@ def option_rows(
 
 
 def busiest_node_fails(world: World) -> ScenarioPlan:
-    """Without nodes, every waiting workload is tried again."""
+    """Where the snapshot does not say what runs on nodes, every waiting workload is tried again instead."""
     gpus, nodes = fleet(world.snapshot), world.snapshot.of_kind("Node")
-    if not nodes:
+    if not nodes or (world.kueue.workloads and not world.pods_known):
         step = read_step("wake", {})
         return ScenarioPlan(name="retry", description="Kueue tries every waiting workload again.", steps=(step,))
 

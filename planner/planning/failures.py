@@ -57,7 +57,8 @@ def failures(
         held = exact_sum(gpus.gpus_held(pod.node, pod.requests, pod.results) for pod in pods)
         return -held, -installed(domains[domain]), domain
 
-    caveats, rows, unbacked = [], [], _unbacked(world, ())
+    rows: list[tuple[Fraction, tuple[object, ...]]] = []
+    caveats, unbacked = [], _unbacked(world, ())
     if len(domains) > limit:
         message = f"Of {len(domains):,} {level}s, the {limit} with the most GPUs held were tried."
         caveats.append(Caveat("warning", "failures", message))

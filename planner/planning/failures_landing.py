@@ -68,7 +68,7 @@ def landings(world: World, gang: Mapping[str, Any]) -> tuple[list[tuple[object, 
     if stated := sorted({"topology", "preferred_topology", "count", "manifest"} & gang.keys()):
         raise InputError("one gang is tried at every level", field=stated[0], mend="Leave it out, or use `what_if`.")
     name = local_queue(world.snapshot, gang.get("queue", ""))[0].spec.cluster_queue
-    rows, caveats = [], list[Caveat]()
+    rows, caveats = list[tuple[object, ...]](), list[Caveat]()
     for within, request in _requests(world.kueue.cache.forest.queues.get(name)):
         plan = ScenarioPlan(steps=(read_step("submit", {"name": "gang", **gang, **request}),))
         with supposing(world, plan) as played:

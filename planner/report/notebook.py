@@ -18,6 +18,8 @@ from planner.errors import InputError, PlannerError, suggest
 from planner.examples import notebook_path
 from planner.files import PathLike
 
+_SHORT_LIVED = "from planner.snapshot.collector import collect_rarely; collect_rarely()"
+"""A report's kernel ends with the report, and collections over a fleet's objects would take seconds of it."""
 _KERNEL_LOG = "kernel.log"
 _LONGEST_SOCKET_FOLDER = 80  # a Unix socket's whole path is limited to about 104 bytes
 
@@ -160,6 +162,8 @@ def _kernel_manager(folder: str) -> type:
 
         @property
         def kernel_spec(self) -> KernelSpec:
-            return KernelSpec(**kernel_spec())
+            spec = KernelSpec(**kernel_spec())
+            spec.argv = [*spec.argv, f"--IPKernelApp.exec_lines={_SHORT_LIVED}"]
+            return spec
 
     return ThisEnvironment

@@ -78,7 +78,10 @@ def missing(cluster: Cluster, *kinds: str) -> None:
     if absent := [kind for kind in kinds if not cluster.snapshot.lists(kind)]:
         weakened = missing_kinds(cluster.snapshot)
         headline = f"The snapshot lacks {', '.join(f'{kind}s' for kind in absent)}."
-        details = [" ".join(weakened.get(kind, "") for kind in absent[:3]), "`planner capture` takes every kind."]
+        details = [
+            " ".join(weakened[kind] for kind in absent if kind in weakened),
+            "`planner capture` takes every kind.",
+        ]
         _display(blocks.callout(headline, details, "lacks"), " ".join((headline, *details)))
 
 

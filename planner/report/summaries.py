@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from planner.planning.actions import TOP
 from planner.planning.actions_decision import gpus_text
 from planner.report import show
 from planner.report.blocks import Action, Tone
@@ -58,8 +57,8 @@ def decision(overview: Overview, acceptable_wait_hours: float) -> None:
     found, table = overview.decision(acceptable_wait_hours), overview()
     show.conclusion(found.headline, *found.reasons, tone=_TONES[found.verdict])
     _tiles(overview.totals())
-    show.actions(map(_action, table.head(TOP).to_dict("records")))
-    if len(table) > 1:
+    show.actions(map(_action, table.head(table.attrs["top"]).to_dict("records")))
+    if table.attrs["top"] > 1:
         show.note(
             "Each figure is measured by applying that action alone to a model of the cluster. "
             f"Applied together, they recover {gpus_text(table.attrs['top_gpus'])}."
@@ -139,9 +138,9 @@ def outcome(cluster: Cluster, result: Outcome) -> None:
     """What a scenario does, and how far the model agrees with the snapshot."""
     counts, plan = result.counts(), result.scenario.plan
     description = plan.description or "; ".join(step.describe() for step in plan.steps[:5])
-    if not (counts or cluster.snapshot.lists("Workload")):
+    if not counts and (absent := [f"{kind}s" for kind in ("Workload", "Pod") if not cluster.snapshot.lists(kind)]):
         show.conclusion(
-            f"{result.name}: the snapshot lacks Workloads, so whom it affects is unknown.", description, tone="lacks"
+            f"{result.name}: without {' and '.join(absent)}, whom it affects is unknown.", description, tone="lacks"
         )
         return
     harmful = not result.settled or any(kind in counts for kind in _HARMFUL)
@@ -175,7 +174,7 @@ def topology(failures: pd.DataFrame, refusals: pd.DataFrame) -> None:
         return
     worst = failures.iloc[0]
     if pd.isna(worst["stopped_gpus"]):
-        largest = failures.loc[failures["installed_gpus"].idxmax()].to_dict()
+        largest = failures.nlargest(1, "installed_gpus").iloc[0]
         headline = f"Losing {level} {largest['domain']} takes most GPUs: {gpus_text(largest['installed_gpus'])}."
         show.conclusion(headline, "Without Pods and Workloads, what that would stop is unknown.", tone="lacks")
     elif worst["stops"]:

@@ -93,9 +93,10 @@ def test_an_autoscaler_leaves_the_purchase_open():
     assert decision.verdict == "cannot tell"
 
 
-def test_unexplained_work_leaves_the_purchase_open(monkeypatch):
+def test_unexplained_work_counts_only_if_its_shape_runs(monkeypatch):
     monkeypatch.setattr(actions_backlog, "MOST_EXPLAINED", 0)
-    overview = cluster(nodes(2), flavor(), team("a", 16), jobs("a", 5)).overview
+    assert cluster(nodes(2), flavor(), team("a", 16), jobs("a", 5)).overview.decision().verdict == "buy"
+    overview = cluster(nodes(2), flavor(), team("a", 16), jobs("a", 2), job("a/other", 8, pods=2)).overview
     assert overview.decision().verdict == "cannot tell"
     assert any("0 were explained" in caveat.message for caveat in overview().attrs["caveats"])
 
@@ -122,6 +123,13 @@ def test_two_actions_that_free_gpus_for_one_quota_are_measured_together():
     table = cluster(broken, flavor(), team("a", 12)).overview()
     assert figures(table) == [[8, 0, 8], [8, 0, 8]]
     assert table.attrs["top_gpus"] == 12
+
+
+def test_an_action_that_adds_nothing_is_not_among_the_top():
+    broken = [node("cordoned", unschedulable=True), node("down", ready=False)]
+    overview = cluster(broken, flavor(), team("a", 8)).overview
+    assert (len(overview()), overview().attrs["top"], overview().attrs["top_gpus"]) == (2, 1, 8)
+    assert "one action recovers 8 GPUs" in overview.decision().headline
 
 
 def test_gpus_that_no_flavor_selects_get_one():
