@@ -57,7 +57,7 @@ def obstacle(trials: Trials, found: Found, max_nodes: int | None) -> str:
         return f"It takes {counted(added, 'more node')}, and at most {max_nodes} may be added."
     if not missed:
         return f"No plan held on {CHECKS_TO_PASS} of {CHECKS} new seeds: the demand varies too much for this target."
-    how = f"Even with {counted(added, 'more node')}" if added else "Without more nodes"
+    how = "Even with ample new nodes" if added else "Without more nodes"
     if not added and max_nodes != 0:
         how = "No kind of node would serve the demand, and without any"
     never: Counter[tuple[str, str]] = missed[0].never
