@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     folder = Path(args.dir)
     parameters = _parameters(args)
     workspace = prepare(folder, parameters)
-    output.warn(f"The notebooks are in {folder}")
+    output.warn(f"The notebooks are in {folder.resolve()}")
     if workspace.kept:
         output.warn(f"Kept as you left them: {', '.join(workspace.kept)}")
     wanted = {"snapshot": "", "kueue_version": ""} | parameters

@@ -101,23 +101,24 @@ class Panel:
     def _attempt(self, edit: Action) -> None:
         self._message.value = controls.note("Working it out...")
         self._results.widget.add_class("pl-stale")
+        last = self.outcome
         try:
             edit()
-        except PlannerError as error:
-            self._complain(str(error))
-        except BaseException as error:
-            self._complain(f"It stopped with {error!r}")
-            raise  # to JupyterLab's log console, for the traceback
-        else:
             self._refresh()
             self._message.value = ""
+        except PlannerError as error:
+            self._complain(str(error), made=self.outcome is not last)
+        except BaseException as error:
+            self._complain(f"It stopped with {error!r}", made=self.outcome is not last)
+            raise  # to JupyterLab's log console, for the traceback
         finally:
             self._results.widget.remove_class("pl-stale")
             self._requeue.value = self._draft.requeues
 
-    def _complain(self, problem: str) -> None:
+    def _complain(self, problem: str, *, made: bool) -> None:
         kept = "That edit was not made. The steps and the result below are as they were."
-        self._message.value = markup(blocks.callout(problem[:1].upper() + problem[1:], [kept], "bad"))
+        state = "The edit was made, but its result is drawn only in part." if made else kept
+        self._message.value = markup(blocks.callout(problem[:1].upper() + problem[1:], [state], "bad"))
 
     def _toggle_requeue(self) -> None:
         if self._requeue.value != self._draft.requeues:
@@ -132,9 +133,11 @@ class Panel:
         self._saving.layout.display = None if self.scenario.steps else "none"
         for saver in self._files:
             saver.reset()
-        self._results.refresh()
-        for form in self._forms:
-            form.refresh()
+        try:
+            self._results.refresh()
+        finally:
+            for form in self._forms:
+                form.refresh()
 
     def _step_rows(self) -> list[Any]:
         rows = []

@@ -35,9 +35,10 @@ class Results:
         return self._draft.outcome.before.waste()
 
     def refresh(self) -> None:
+        # The ledger of a large fleet takes a while, and nothing of the last result may pass for this one.
+        self.charts.outputs, self.caveats.value = (), ""
         outcome = self._draft.outcome
         changes, has_steps = outcome.changes(), bool(outcome.scenario.steps)
-        self.charts.outputs = ()  # the ledger of a large fleet takes a while, and the old one must not pass for it
         self.headline.value = markup(self._headline(outcome))
         self.changes.value = "" if changes.empty else _table(changes)
         self.manifests.value = _manifests(outcome) if has_steps else ""

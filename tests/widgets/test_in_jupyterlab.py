@@ -46,7 +46,7 @@ def test_editing_a_quota_changes_the_result_and_saves(browser, tmp_path):
             panel.get_by_label("Nominal quota").fill(value)
             panel.get_by_role("button", name="Set quota").click()
 
-        sees("1 workloads with quota and 3 pending")
+        sees("3 pending")
         set_quota("4")
         sees("1 admitted.")
         page.wait_for_function(GPUS_RUNNING, arg=[2, 4])

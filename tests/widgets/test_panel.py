@@ -113,6 +113,18 @@ def test_an_interrupt_keeps_the_last_result(panel, monkeypatch):
     assert (panel.scenario.steps, panel._requeue.value) == ((), False)
 
 
+def test_an_interrupt_while_drawing_leaves_no_old_chart(panel, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    set_quota(panel, nominal="8")
+    monkeypatch.setattr("planner.widgets.results.ledger_before_after", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        set_quota(panel, nominal="12")
+    assert "only in part" in panel._message.value
+    assert ("2 admitted" in panel._results.headline.value, charts(panel)) == (True, [])
+
+
 @pytest.mark.parametrize("scope", ["", "b"])
 def test_an_exclusion_and_its_undoing(panel, scope):
     form = panel._exclusions
