@@ -82,9 +82,9 @@ def served(world: World, now: float | None) -> list[Served]:
     for info in world.kueue.workloads.values():
         workload, queue = info.workload, world.kueue.cluster_queue_of(info) or NO_QUEUE
         if info.holding is not None:
-            state, wait = "holding", _wait(workload, _since(workload, "QuotaReserved"))
+            state, wait = "holding", waited(workload, _since(workload, "QuotaReserved"))
         elif workload.spec.active:
-            state, wait = "waiting", _wait(workload, now)
+            state, wait = "waiting", waited(workload, now)
         else:
             state, wait = "finished", None
         found.append(Served(world.owners.id_of(info), queue, state, verdicts.gpus(info), wait, *_losses(workload)))
@@ -96,7 +96,7 @@ def served(world: World, now: float | None) -> list[Served]:
                 sizes[shape] = verdicts.gpus(info)
             local, admission = world.snapshot.all(LocalQueue).get(info.local_queue), workload.status.admission
             queue = admission.cluster_queue if admission else local.spec.cluster_queue if local else NO_QUEUE
-            wait = _wait(workload, _since(workload, "QuotaReserved"))
+            wait = waited(workload, _since(workload, "QuotaReserved"))
             found.append(Served(workload.key, queue, "finished", sizes[shape], wait, *_losses(workload)))
     return found
 
@@ -108,16 +108,12 @@ def _since(workload: Workload, kind: str) -> float | None:
     return condition.last_transition_time.timestamp()
 
 
-def _wait(workload: Workload, until: float | None) -> float | None:
+def waited(workload: Workload, until: float | None) -> float | None:
+    """The seconds since it last joined its queue."""
     created = workload.metadata.creation_timestamp
     if until is None or created is None:
         return None
     return max(until - (_since(workload, "Requeued") or _since(workload, "Evicted") or created.timestamp()), 0)
-
-
-def waited(workload: Workload, now: float | None) -> float | None:
-    """The seconds that a workload without quota has waited so far."""
-    return _wait(workload, now)
 
 
 def _losses(workload: Workload) -> tuple[int, int | None]:

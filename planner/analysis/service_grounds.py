@@ -11,6 +11,9 @@ from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.coverage import missing_kinds
 
+NEEDED = ("Node", "Pod", "Workload", "ClusterQueue", "LocalQueue", "ResourceFlavor")
+"""The kinds without which nothing can be decided."""
+
 GROUNDS = Table(
     "grounds",
     "What this rests on",
@@ -36,7 +39,7 @@ def ground_rows(
     else:
         seen = settings.origin is not None or settings.deployment is not None
         yield "Feature gates", "None is seen to differ from its default." if seen else "Unknown; defaults are assumed."
-    missing = sorted(missing_kinds(snapshot))
+    missing = sorted({*missing_kinds(snapshot), *(kind for kind in NEEDED if not snapshot.lists(kind))})
     yield "Missing inputs", f"{', '.join(missing)}." if missing else "None."
     yield "Metrics", metrics or "None given, so busy GPUs cannot be told from idle ones."
     yield "Agreement", agreement.sentence

@@ -55,7 +55,7 @@ def quota_bars(table: pd.DataFrame, resource: str | None = None, *, by: str = "n
         others = totals.drop(wasted.index[:n])
         totals = totals.drop(others.index)
         totals.loc[f"mean of {len(others):,} others"] = others.mean()
-        title += f": the {n} with the most locked, leaked or unbacked"
+        title += f": the {n} {'with the most locked, leaked or unbacked' if wasted.any() else 'largest'}"
     bars = theme.labels(name or "(none)" for name in totals.index)
     figure = theme.figure(title, height=theme.height_for(len(bars), 36) + 30, barmode="stack")
     hover = f"%{{y}}<br>%{{x:,.2~f}} {theme.escape(unit)}"

@@ -17,6 +17,7 @@ from planner.analysis.pending import Waiting
 from planner.analysis.pending_causes import NEVER, NODES_FREE, QUOTA_FREES, UNKNOWN
 from planner.analysis.service import HOUR, waited
 from planner.analysis.service_cost import Buckets
+from planner.analysis.service_grounds import NEEDED
 from planner.planning.actions import TOP, Advice
 from planner.planning.actions_backlog import Backlog
 from planner.planning.actions_effect import gpus_of
@@ -30,7 +31,6 @@ from planner.whatif.world import World
 Verdict = Literal["buy", "rebalance", "do nothing", "cannot tell"]
 Models = frozenset[str]
 LEAST_AGREEMENT = 0.9
-_NEEDED = ("Node", "Pod", "Workload", "ClusterQueue", "LocalQueue", "ResourceFlavor")
 _SPARE = ("free", "no_quota", "stranded")
 _OUT_OF_REACH = ("flavor_affinity", "flavor_taint", "flavor_topology")
 
@@ -59,8 +59,8 @@ def gpus_text(gpus: Fraction | float) -> str:
 
 
 def undecidable(world: World) -> Decision | None:
-    if lacking := [f"{kind}s" for kind in _NEEDED if not world.loaded.lists(kind)]:
-        headline = f"Cannot tell: the snapshot lacks {listed(lacking, len(_NEEDED))}."
+    if lacking := [f"{kind}s" for kind in NEEDED if not world.loaded.lists(kind)]:
+        headline = f"Cannot tell: the snapshot lacks {listed(lacking, len(NEEDED))}."
         why = "A decision needs the hardware, who holds it, who waits and the quota. `planner capture` takes them all."
         return Decision("cannot tell", headline, (why,))
     if not fleet(world.snapshot).installed:

@@ -27,7 +27,7 @@ _QUOTA_WASTE = {
 
 
 def _rounded(gpus: float | None) -> float | None:
-    return None if gpus is None else round(gpus, 1)
+    return None if gpus is None else round(gpus, 0 if gpus >= 1000 else 1)
 
 
 def _share(gpus: float | None, installed: float | None) -> str:

@@ -40,6 +40,7 @@ def gpu_quota(quota: pd.DataFrame) -> pd.DataFrame:
     keys = [rows["kind"], rows["name"], rows["flavor"]]
     known = gpus.notna().groupby(keys).all()
     summed = gpus.groupby(keys).sum().where(known).reset_index().drop(columns="kind")
+    summed = summed.sort_values("nominal", ascending=False, kind="stable")
     wasted = summed[["leaked", "locked", "unbacked"]].sum(axis=1)
     summed = summed.loc[wasted.sort_values(ascending=False, kind="stable").index].reset_index(drop=True)
     if not summed["overdrawn"].fillna(0).any():

@@ -117,6 +117,11 @@ def test_tables_sort_filter_expand_and_download(browser, report):
 def test_the_demo_draws_every_chart_offline(browser, tmp_path, run_planner):
     assert run_planner("demo", "-o", tmp_path / "demo.html").status == 0
     with opened(browser, tmp_path / "demo.html") as page:
+        assert page.locator(".pl-headline").first.inner_text().startswith("Rebalance")
+        assert "synthetic" in page.inner_text("main")
+        *_, third = boxes = [item.bounding_box() for item in page.locator(".pl-actions li").all()]
+        assert len(boxes) == 3
+        assert third["y"] + third["height"] <= 900, "the actions are on the first screen"
         assert charts_drawn(page) >= 2
         assert page.locator("nav a").count() >= 3
         assert page.locator(".pl-headline").first.bounding_box()["y"] < 900

@@ -11,19 +11,8 @@ from planner import charts
 from planner.errors import InputError
 from planner.report import inputs, views
 from tests.builders import cluster, flavor, node, team
-from tests.report.test_browser import opened
 
 NO_INPUTS = dict.fromkeys(("scenarios", "earlier", "metrics", "prices"), "")
-
-
-def test_the_demo_has_the_decision_and_three_actions_on_its_first_screen(browser, tmp_path):
-    with opened(browser, planner.write_report(output=tmp_path / "demo.html")) as page:
-        assert page.locator(".pl-headline").first.inner_text().startswith("Rebalance")
-        boxes = [item.bounding_box() for item in page.locator(".pl-actions li").all()]
-        assert len(boxes) == 3
-        assert boxes[-1]["y"] + boxes[-1]["height"] <= 900
-        assert page.locator("[data-chart]").count() == page.locator("[data-chart] .main-svg:first-child").count() > 0
-        assert "synthetic" in page.inner_text("main")
 
 
 def test_a_dumps_secret_and_script_reach_no_report(tmp_path):
