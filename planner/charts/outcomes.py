@@ -50,6 +50,8 @@ def before_after(table: pd.DataFrame, *, n: int = 12) -> go.Figure:
     kept = list(moved.index[:n])
     title += f": the {n} of {len(moved):,} queues that change most" if len(moved) > n else ""
     figure = _paired_figure(title, unit, len(kept))
+    if rows.loc[rows["cluster_queue"].isin(kept), columns].isna().to_numpy().any():
+        figure.update_xaxes(title_text=f"{unit} (a part is not drawn if it holds a workload of unknown size)")
     for status, (label, color) in _STATUSES.items():
         of_status = rows[rows["status"] == status]
         if not of_status.empty:

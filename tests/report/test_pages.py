@@ -56,3 +56,9 @@ def test_many_queues_do_not_dwarf_the_bars_that_are_shown():
 def test_options_of_one_name_keep_their_own_bars():
     table = pd.DataFrame({"option": ["x", "x"], "running_gpus": [1, 2], "stuck_gpus": 0, "waiting_gpus": 0})
     assert charts.option_bars(table).data[0].y == (0, 1)
+
+
+def test_a_part_of_unknown_size_is_not_passed_off_as_empty():
+    row = {"cluster_queue": "a", "status": "waiting", "gpus_before": [4, None], "gpus_after": [2, None]}
+    assert "unknown" in charts.before_after(pd.DataFrame(row)).layout.xaxis.title.text
+    assert charts.before_after(pd.DataFrame(row).head(1)).layout.xaxis.title.text == "GPUs"
