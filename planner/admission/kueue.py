@@ -56,7 +56,7 @@ class Kueue:
         )
         info.checks = {check.name: check.state for check in status.admission_checks}
         journal.put(self.workloads, info.key, info)
-        if status.admission is None or not workload.spec.active or not is_true(status.conditions, "QuotaReserved"):
+        if status.admission is None or not is_true(status.conditions, "QuotaReserved"):
             if info.demand.device_refusal:
                 info.demand = as_queued(info.demand, workload)
             if status.requeue_state and status.requeue_state.requeue_at:
@@ -71,6 +71,9 @@ class Kueue:
         if not info.admitted:
             journal.put(self.not_admitted, info.key, info)
         cache.hold(info, recorded_holding(workload, status.admission, info.demand, cache.snapshot, self.now))
+        if not workload.spec.active:
+            self.evict(info, Eviction("Deactivated"))
+            self._recharge(info)
         return info
 
     def park_as_recorded(self) -> None:
@@ -122,19 +125,18 @@ class Kueue:
         before = info.workload
         self.journal.set(info, "workload", workload)
         self.record("updated", info)
-        holding = info.holding
-        if holding is None:
+        if info.holding is None:
             if (before.spec, before.metadata.annotations) != (workload.spec, workload.metadata.annotations):
                 self.requeue(info)
             return
         if not workload.spec.active:
             self.evict(info, Eviction("Deactivated"))
         priority = priority_of(workload, self.cache.rules)
-        if priority != info.priority or before.status.reclaimable_pods != workload.status.reclaimable_pods:
+        old, new = ((each.spec.active, each.status.reclaimable_pods) for each in (before, workload))
+        if priority != info.priority or old != new:
             self.cache.rerank(info, priority, info.eviction)
             self.journal.set(info, "demand", self.demand_of(workload))
-            self.replace_holding(info, replace(holding, usage=quota_usage(holding.pod_sets, info.demand)))
-            self._retry_near(info)
+            self._recharge(info)
 
     def reserve(self, info: WorkloadInfo, queue: QueueNode, assignment: Assignment) -> None:
         self.dequeue(info)
@@ -221,6 +223,23 @@ class Kueue:
             self.cache.rerank(info, info.priority, eviction)
             self.journal.put(self.evicted, info.key, info)
             self.record("evicted", info, eviction.reason, self.workloads.get(eviction.by))
+
+    def leave_evicted(self, info: WorkloadInfo) -> None:
+        """Nothing stops its pods, so its reservation stays."""
+        self.journal.pop(self.evicted, info.key)
+
+    def _recharge(self, info: WorkloadInfo) -> None:
+        """Kueue charges a reservation only while its workload is active."""
+        holding = info.holding
+        assert holding is not None
+        if info.workload.spec.active:
+            uses = topology_uses(holding.pod_sets, info.demand, self.cache.snapshot)
+            self.replace_holding(
+                info, replace(holding, usage=quota_usage(holding.pod_sets, info.demand), topology=uses)
+            )
+        else:
+            self.replace_holding(info, replace(holding, usage={}, topology=()))
+        self._retry_near(info)
 
     def release(self, info: WorkloadInfo) -> None:
         """Clear the reservation of a workload whose pods are gone, and queue it again."""

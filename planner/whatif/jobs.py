@@ -11,6 +11,7 @@ from planner.admission.events import EventKind
 from planner.admission.info import Eviction, WorkloadInfo
 from planner.admission.jobs.plan import (
     JobPlan,
+    is_job_kind,
     job_finished,
     plan_job,
     plan_pod_group,
@@ -23,6 +24,7 @@ from planner.kube.meta import KubeObject, OwnerReference
 from planner.kube.pods import Pod, PodTemplate, TemplateMeta
 from planner.kube.workloads import PodSet, ReclaimablePods, Workload, WorkloadStatus
 from planner.snapshot.caveats import Caveat
+from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Snapshot
 from planner.whatif.owners import KEPT_BESIDE, Name
 from planner.whatif.pods import PodRecord
@@ -43,6 +45,8 @@ class Jobs:
         self.runner, self.caveats = runner, caveats
         self.kueue, self.pods, self.owners, self.journal = runner.kueue, runner.pods, runner.owners, runner.journal
         self.without_workload: dict[Name, WithoutWorkload] = {}
+        self.unattended: dict[str, None] = {}
+        """The keys of the Workloads that have no job. Nothing stops one that is evicted, so it keeps its quota."""
         self._groups: dict[str, dict[str, Pod]] = {}
 
     def submit(self, workload: Workload) -> WorkloadInfo:
@@ -59,12 +63,17 @@ class Jobs:
         self.runner.stop(info)
         self.kueue.remove(info, how)
         self.owners.disown(info)
+        self.journal.pop(self.unattended, info.key)
         self.journal.put(self.owners.changed, ("Workload", info.key), None)
         if how == "finished":
             self.journal.put(self.owners.finished, ("Workload", info.key), None)
 
     def stop_evicted(self, info: WorkloadInfo) -> None:
         """A job is suspended and queues again. A plain Pod is deleted, and only a controller brings another."""
+        is_cancelled = not info.admitted and info.eviction is not None and info.eviction.reason.endswith("Stopped")
+        if info.key in self.unattended and not is_cancelled:
+            self.kueue.leave_evicted(info)
+            return
         self.runner.stop(info)
         owner = info.workload.owner
         pod = self.owners.get("Pod", f"{info.namespace}/{owner.name}") if owner and owner.kind == "Pod" else None
@@ -101,6 +110,22 @@ class Jobs:
         for name, waiting in sorted(self.without_workload.items()):
             if waiting.managed and name in self.without_workload and (plan := self._plan(waiting.job)).workloads:
                 self._follow_plan(waiting.job, plan)
+
+    def adopt_unmanaged(self, before: Snapshot) -> None:
+        """After a restart with other integration settings, Kueue takes over the jobs that it now manages."""
+        snapshot = self.kueue.cache.snapshot
+        if _management(before) == _management(snapshot):
+            return
+        names = {(kind, key) for kind in snapshot.kinds if is_job_kind(kind) for key in snapshot.of_kind(kind)}
+        # Pods, and so Deployments, are taken over only as they are created.
+        for name in sorted(
+            name for name in names | self.without_workload.keys() if name[0] not in ("Pod", "Deployment")
+        ):
+            job = self.owners.get(*name)
+            if job is None or name in self.owners.finished or job_finished(job) or self.owners.workloads_of(*name):
+                continue
+            if (plan := self._plan(job)).workloads:
+                self._follow_plan(job, plan)
 
     def delete(self, kind: str, key: str) -> None:
         if kind == "Workload":
@@ -151,7 +176,12 @@ class Jobs:
         name = (job.kind, job.key)
         for caveat in plan.caveats:
             self.journal.append(self.caveats, caveat)
-        self._match_workloads(self.owners.workloads_of(*name), plan.workloads)
+        existing = self.owners.workloads_of(*name)
+        if plan.workloads and not existing and (name in self.without_workload or job.metadata.uid):
+            # Kueue suspends a job that it starts to manage.
+            for pod in self._pods_outside(name):
+                self.pods.remove(pod)
+        self._match_workloads(existing, plan.workloads)
         for workload in plan.workloads[:1]:
             for owner in workload.metadata.owner_references:
                 self.journal.pop(self.without_workload, (owner.kind, f"{job.namespace}/{owner.name}"))
@@ -262,6 +292,8 @@ class Jobs:
             workload = replace(workload, metadata=metadata)
         if not workload.finished:
             self.submit(workload)
+            if workload.owner is None:
+                self.journal.put(self.unattended, workload.key, None)
 
     def _delete_workload(self, info: WorkloadInfo) -> None:
         """The job, if there is one, is stopped and gets a new Workload."""
@@ -295,6 +327,15 @@ class Jobs:
             others = tuple(each for each in status.reclaimable_pods if each.name != pod.pod_set)
             status = replace(status, reclaimable_pods=(*others, ReclaimablePods(pod.pod_set, count - left)))
             self.kueue.update(info, replace(info.workload, status=status))
+
+
+def _management(snapshot: Snapshot) -> object:
+    settings = kueue_settings(snapshot)
+    return (
+        settings.configuration.integrations,
+        settings.configuration.manage_jobs_without_queue_name,
+        settings.managed_namespaces,
+    )
 
 
 def _afresh(workload: Workload) -> Workload:

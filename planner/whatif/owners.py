@@ -70,8 +70,10 @@ class Owners:
             journal.put(self._workloads.setdefault(key, {}), (kind, info.key), info)
         journal.pop(self._ids, info.key)
         owners = info.workload.metadata.owner_references
-        if len(owners) == 1:
-            key = names[0][1]
+        # The pods of a StatefulSet own its Workload too.
+        jobs = owners if len(owners) < 2 else [owner for owner in owners if owner.kind != "Pod"]
+        if len(jobs) == 1:
+            key = object_key(info.namespace, jobs[0].name)
             if len(self._workloads[key]) == 1 and (key == info.key or key not in self.kueue.workloads):
                 journal.put(self._ids, info.key, key)
             elif len(self._workloads[key]) == 2:

@@ -144,6 +144,8 @@ class World:
         for _, workload in sorted(snapshot.all(Workload).items()):
             if not workload.finished:
                 self.owners.adopt(kueue.add(workload))
+                if workload.owner is None:
+                    self.jobs.unattended[workload.key] = None
         kueue.park_as_recorded()
         unsubmitted: list[KubeObject] = list(read_pods(snapshot, self.pods, self.owners))
         hosts = self._hosts()
@@ -277,6 +279,7 @@ class World:
         if not after.shares(before, "Node", "ResourceSlice", "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"):
             self.pods.try_again()
         self.jobs.plan_again()
+        self.jobs.adopt_unmanaged(before)
 
     def _run_pods(self) -> None:
         events = self.kueue.events
