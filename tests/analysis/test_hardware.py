@@ -1,6 +1,5 @@
 """The hardware tables, the ledger, its command and its charts on dumps of a real control plane."""
 
-import gzip
 import json
 from fractions import Fraction as F
 
@@ -13,9 +12,10 @@ from planner.analysis.hardware_world import gpu_ledger
 from planner.analysis.waste_ledger import BUCKETS, HELD_BUCKETS
 from planner.errors import InputError
 from planner.whatif.world import World
-from tests.topology.builders import DATA, GPU, H100, node, nvidia
+from tests.forms import LIST_JSON
+from tests.recordings import MIXED_FLEET
+from tests.topology.builders import GPU, H100, node, nvidia
 
-DUMP = DATA / "list.json.gz"
 # How the cluster was set up: model, installed, available, held.
 NODES = {
     "h100-1": ("H100 80GB", 8, 8, 8),
@@ -36,19 +36,17 @@ NODES = {
 
 @pytest.fixture(scope="module")
 def cluster():
-    return planner.load(DUMP)
+    return planner.load(LIST_JSON)
 
 
 @pytest.fixture(scope="module")
 def mixed():
-    return planner.load(DATA / "mixed-fleet.yaml.gz")
+    return planner.load(MIXED_FLEET)
 
 
 @pytest.fixture(scope="module")
 def without_pods():
-    return planner.load(
-        [item for item in json.loads(gzip.decompress(DUMP.read_bytes()))["items"] if item["kind"] != "Pod"]
-    )
+    return planner.load([item for item in json.loads(LIST_JSON.read_bytes())["items"] if item["kind"] != "Pod"])
 
 
 def test_every_node_has_the_figures_of_its_set_up(cluster):
@@ -113,13 +111,13 @@ def test_without_pods_nothing_is_free_or_zero(without_pods):
 
 
 def test_the_command(run_planner):
-    assert "74 GPUs installed: 28.32 held" in run_planner("waste", DUMP).out
-    rows = run_planner("waste", DUMP, "--json").json()
+    assert "74 GPUs installed: 28.32 held" in run_planner("waste", LIST_JSON).out
+    rows = run_planner("waste", LIST_JSON, "--json").json()
     assert {"model": "H100 80GB", "bucket": "outside_kueue", "gpus": 1} in rows
-    reasons = run_planner("waste", DUMP, "--reasons", "--by", "node", "--json").json()
+    reasons = run_planner("waste", LIST_JSON, "--reasons", "--by", "node", "--json").json()
     assert ("h100-4", "cordoned") in {(row["node"], row["reason"]) for row in reasons}
-    assert len(run_planner("waste", DUMP, "--nodes", "--json").json()) == len(NODES)
-    assert run_planner("waste", DUMP, "--by", "nonsense").status == 2
+    assert len(run_planner("waste", LIST_JSON, "--nodes", "--json").json()) == len(NODES)
+    assert run_planner("waste", LIST_JSON, "--by", "nonsense").status == 2
 
 
 def figures(cluster):
@@ -166,4 +164,4 @@ def test_the_ledger_follows_a_what_if_and_leaves_the_cluster_as_it_was(cluster):
     before = cluster.waste.totals()
     after = cluster.what_if(planner.Scenario("less").delete("Node", "h100-5")).after.waste.totals()
     assert (after["installed"], after["unavailable"]) == (66, 9)
-    assert cluster.waste.totals() == before == planner.load(DUMP).waste.totals()
+    assert cluster.waste.totals() == before == planner.load(LIST_JSON).waste.totals()

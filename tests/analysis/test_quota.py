@@ -7,8 +7,8 @@ import planner
 from planner import charts
 from tests import builders as b
 from tests import recordings
+from tests.forms import LIST_JSON
 
-LIST_JSON = recordings.ARCHIVE.parents[1] / "hardware/list.json.gz"
 BASE = [b.node("n1"), b.node("n2"), b.node("n3"), b.flavor()]
 
 

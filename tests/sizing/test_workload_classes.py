@@ -11,6 +11,8 @@ from planner.sizing.workload_rounding import round_up
 from planner.sizing.workload_shapes import derive_catalogue
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.size_class_files import catalogue_text, read_catalogue
+from tests.forms import LIST_JSON
+from tests.recordings import MIXED_FLEET
 from tests.whatif.steps_support import DATA, dump
 
 GPU = "nvidia.com/gpu"
@@ -117,7 +119,7 @@ def test_a_derived_class_has_the_largest_requests_of_the_commonest_shape():
 @pytest.mark.parametrize(
     ("name", "unheld"),
     # Two claim NICs beside their GPUs, and one has alternatives: no class can state either.
-    [("cluster.json.gz", []), ("dra-fleet.yaml.gz", ["pretrain-70b", "pretrain-8b", "diarize"])],
+    [(LIST_JSON, []), (MIXED_FLEET, ["pretrain-70b", "pretrain-8b", "diarize"])],
 )
 def test_a_derived_catalogue_holds_its_own_workloads_without_padding_gpus(name, unheld):
     catalogue = derive_catalogue(dump(name), most=100)

@@ -9,14 +9,15 @@ from planner.kube.workloads import Workload
 from planner.sources.load import read_inputs
 from planner.whatif.actions import Apply, Delete
 from planner.whatif.export import export
+from tests.forms import LIST_JSON
 
 DATA = Path(__file__).parent.parent / "data" / "scenarios"
 CONFIG_MAP = "kueue-system/kueue-manager-config"
 
 
 @cache
-def dump(name="cluster.json.gz"):
-    return read_inputs([DATA / name]).snapshot
+def dump(path=LIST_JSON):
+    return read_inputs([path]).snapshot
 
 
 def with_objects(snapshot, *manifests, without=()):

@@ -1,7 +1,6 @@
 """What an outcome says, and how far it says it can be trusted."""
 
 import copy
-import gzip
 import json
 
 import pytest
@@ -12,8 +11,8 @@ from planner.admission.scheduler import Scheduler
 from planner.kube.yaml_text import dump_documents
 from tests import builders as b
 from tests import recordings
+from tests.forms import LIST_JSON
 
-LIST_JSON = recordings.ARCHIVE.parents[1] / "hardware/list.json.gz"
 ONE_NODE = [b.node("n1"), b.flavor()]
 PRIORITIES = [b.priority_class("low", 1), b.priority_class("high", 9)]
 RACKS = [[b.node(f"{rack}{at}", rack=rack) for rack in "ab" for at in (1, 2)], b.flavor(topology="racks"), b.topology()]
@@ -34,7 +33,7 @@ def caveats(outcome, kind):
 
 
 def dumped():
-    return json.loads(gzip.decompress(LIST_JSON.read_bytes()))["items"]
+    return json.loads(LIST_JSON.read_bytes())["items"]
 
 
 def test_a_refusal_carries_its_numbers():

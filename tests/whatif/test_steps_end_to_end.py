@@ -5,6 +5,8 @@ import pytest
 import planner
 from planner import Scenario
 from tests.builders import GPU, H100, cluster, configuration, flavor, job, node, priority_class, states, team, topology
+from tests.forms import LIST_JSON
+from tests.recordings import MIXED_FLEET
 from tests.whatif.steps_support import DATA
 
 RDMA = {"rdma/ib": "1"}
@@ -165,7 +167,7 @@ def test_repartitioning_names_the_work_displaced_and_offers_the_new_profiles():
         .set_quota("vision", "nvidia.com/mig-3g.40gb", 16, flavor="a100-80gb-mig")
         .submit(queue="vision", pods=16, mig_profile="3g.40gb")
     )
-    outcome = planner.load(DATA / "cluster.json.gz").what_if(scenario)
+    outcome = planner.load(LIST_JSON).what_if(scenario)
     assert (
         "Repartitioning a100-mixed displaces vision/detect, vision/evaluate, vision/segment." in outcome.instructions()
     )
@@ -174,7 +176,7 @@ def test_repartitioning_names_the_work_displaced_and_offers_the_new_profiles():
 
 
 def test_the_dra_shorthands():
-    before = planner.load(DATA / "dra-fleet.yaml.gz")
+    before = planner.load(MIXED_FLEET)
     mistyped = Scenario().submit(queue="speech", selector="device.attributes['gpu.nvidia.com'].architecture == 'Hoper'")
     assert after(before, mistyped)["speech/job-1"] == WAITS
     unchecked = Scenario().selector_precheck(False).map_device_classes("example.com/cards", "gpu.nvidia.com")
@@ -186,7 +188,7 @@ def test_the_dra_shorthands():
 
 
 def test_the_version_1_sample_runs_and_leaves_its_cluster_as_it_was():
-    before = planner.load(DATA / "cluster.json.gz")
+    before = planner.load(LIST_JSON)
     was = states(before)
     found = states(before.what_if(Scenario.load(DATA / "scenario-v1.yaml")).after)
     assert {"vision/train-2", "vision/job-2", "vision/notebook-1"} <= found.keys()

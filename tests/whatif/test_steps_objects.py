@@ -11,6 +11,8 @@ from planner.kube.yaml_text import parse_documents
 from planner.topology.fleet import fleet
 from planner.whatif.actions import Delete
 from planner.whatif.export import export
+from tests import forms
+from tests.recordings import MIXED_FLEET
 from tests.whatif.steps_support import DATA, Expanded, differences, dump, with_objects
 
 RACK = "example.com/rack"
@@ -24,7 +26,7 @@ def labels_of_new_nodes(scenario, key, snapshot=None):
     return [node.metadata.labels.get(key) for name, node in nodes.items() if name.startswith("new-")]
 
 
-@pytest.mark.parametrize("form", ["cluster.json.gz", "cluster-v1beta1.yaml.gz"])
+@pytest.mark.parametrize("form", ["list-json", "v1beta1"])
 @pytest.mark.parametrize(
     ("scenario", "changed"),
     [
@@ -38,8 +40,8 @@ def labels_of_new_nodes(scenario, key, snapshot=None):
     ],
 )
 def test_an_exported_queue_differs_only_in_the_fields_changed(form, scenario, changed):
-    (manifest,) = Expanded(scenario, dump(form)).manifests
-    found = differences(dump(form).of_kind("ClusterQueue")["vision"].raw, manifest)
+    (manifest,) = Expanded(scenario, dump(forms.path(form))).manifests
+    found = differences(dump(forms.path(form)).of_kind("ClusterQueue")["vision"].raw, manifest)
     assert found == changed | dict.fromkeys([*SERVER_SET, "metadata.finalizers"])
 
 
@@ -153,7 +155,7 @@ def test_new_nodes_fill_new_or_named_racks(where, racks):
 
 
 def test_a_copy_of_a_dra_node_has_its_own_devices():
-    before = dump("dra-fleet.yaml.gz")
+    before = dump(MIXED_FLEET)
     for name in sorted({item.spec.node_name for item in before.all(ResourceSlice).values()} & {*fleet(before).nodes}):
         after = Expanded(Scenario().add_nodes(2, like=name), before).snapshot
         assert fleet(after).installed == fleet(before).installed + 2 * fleet(before).nodes[name].installed

@@ -1,6 +1,6 @@
 version: 1
 name: every step
-description: A sample of version 1 of the format, for cluster.json.gz. It must always load.
+description: A sample of version 1 of the format, for the cluster in ../forms. It must always load.
 steps:
 - apply: train.yaml
 - exclude: [ephemeral-storage, hugepages-]
