@@ -92,7 +92,9 @@ def advise(world: World, levers: Iterable[Lever], today: Buckets) -> Advice:
     trials = (_tried(world, lever, today, with_ledger=not (large and lever.starts_work)) for lever in chosen)
     tried = list(filter(None, trials))
     actions = _without_overlap(sorted(tried, key=_best_first))
-    caveats = [caveat for action in actions for caveat in action.effect.result.caveats]
+    # Adding a flavor notes the quotas that start at 0, which the action's next steps set.
+    found = (caveat for action in actions for caveat in action.effect.result.caveats)
+    caveats = [each for each in found if each.kind != "inferred" or not each.subject.startswith("ClusterQueue ")]
     if len(ranked) > len(chosen):
         message = f"Of {len(ranked):,} possible actions, the {len(chosen)} with the most GPUs at stake were tried."
         caveats.append(Caveat("warning", "actions", message))
