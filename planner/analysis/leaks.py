@@ -195,7 +195,7 @@ def _quota_text(holding: Holding) -> str:
 
 
 def _summary(world: World, leaks: list[Suspect], doubtful: int, together: dict[str, bool]) -> str:
-    unknown = f" For {doubtful:,} workloads it is unknown." if doubtful else ""
+    unknown = f" For {doubtful:,} workload{'' if doubtful == 1 else 's'} it is unknown." if doubtful else ""
     if not leaks:
         if not world.is_design and not world.snapshot.lists("Workload"):
             return "The snapshot lacks Workloads, so whether quota leaks is unknown."

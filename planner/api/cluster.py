@@ -18,9 +18,11 @@ from planner.api.scenario import Scenario
 from planner.errors import InputError
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.snapshot import Snapshot
+from planner.sources.coverage import about_the_present
 from planner.sources.load import read_inputs
 from planner.topology.fleet import fleet
 from planner.whatif.baseline import settled
+from planner.whatif.steps.base import counted
 from planner.whatif.trust import engine_caveats, workload_caveats
 from planner.whatif.world import World
 
@@ -56,7 +58,7 @@ def load(*inputs: Input | Sequence[Input], kueue_version: str = "") -> Cluster:
     >>> len(planner.load(planner.example_path()).workloads()) > 0
     True
     """
-    flat = [each for given in inputs for each in (given if isinstance(given, list | tuple) else [given])]
+    flat: list[Any] = [each for given in inputs for each in (given if isinstance(given, list | tuple) else [given])]
     if not flat:
         raise InputError("there is nothing to load", mend="Name a dump, such as planner.load('dump.json').")
     loaded = read_inputs(flat, kueue_version=kueue_version)
@@ -96,7 +98,7 @@ class Cluster:
         found = self._agreement
         return DISAGREEMENTS.frame(
             found.disagreements,
-            self._caveats,
+            self._caveats if found.disagreements else about_the_present(self._caveats),
             checked=found.checked,
             agreed=found.agreed,
             score=found.score,
@@ -122,7 +124,7 @@ class Cluster:
 
     @property
     def activity(self) -> Mapping[str, Any] | None:
-        """For each measured pod, the part of what it holds that is busy; None without metrics."""
+        """For the package's own use: the busy part of what each measured pod holds; None without metrics."""
         return None if self.measured is None else self.measured.activity
 
     @property
@@ -295,10 +297,15 @@ class Cluster:
     def _description(self) -> str:
         states = Counter(info.state for info in self._world.kueue.workloads.values())
         nodes, queues = (len(self.snapshot.of_kind(kind)) for kind in ("Node", "ClusterQueue"))
-        hardware = f"{nodes:,} nodes, {float(fleet(self.snapshot).installed):,.0f} GPUs" if nodes else "nodes unknown"
-        holding = states["admitted"] + states["reserved"]
-        return (
-            f"{hardware}, {queues:,} ClusterQueues, {holding:,} workloads with quota and {states['pending']:,} pending"
+        gpus = round(fleet(self.snapshot).installed)
+        holding = f"{counted(states['admitted'] + states['reserved'], 'workload')} with quota"
+        parts = {
+            "Node": (f"{counted(nodes, 'node')}, {counted(gpus, 'GPU')}", "nodes"),
+            "ClusterQueue": (counted(queues, "ClusterQueue"), "ClusterQueues"),
+            "Workload": (f"{holding} and {states['pending']:,} pending", "workloads"),
+        }
+        return ", ".join(
+            known if self.snapshot.lists(kind) else f"{name} unknown" for kind, (known, name) in parts.items()
         )
 
     def _repr_html_(self) -> str:

@@ -16,6 +16,7 @@ from planner.errors import InputError, suggest
 from planner.planning import accounting as compared
 from planner.planning.accounting_schemes import SCHEMES
 from planner.snapshot.caveats import Caveat
+from planner.sources.coverage import about_the_present
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,17 +67,19 @@ class Dra:
         if trials < 0:
             raise InputError(f"{trials} is negative", field="trials", mend="Use 0 or more.")
         found = find_leaks(self._cluster._world, everything=everything, trials=trials)
-        caveats = (*found.caveats, *self._cluster._caveats)
+        caveats = (*found.caveats, *about_the_present(self._cluster._caveats))
         return LEAKS.frame(found.rows, caveats, summary=found.summary, blocked_together=tuple(found.blocked_together))
 
     def uncharged(self) -> pd.DataFrame:
         """Devices and GPUs that are held although no quota is charged for them."""
         world = self._cluster._world
-        return UNCHARGED.frame(uncharged_rows(world), (*uncharged_caveats(world), *self._cluster._caveats))
+        return UNCHARGED.frame(
+            uncharged_rows(world), (*uncharged_caveats(world), *about_the_present(self._cluster._caveats))
+        )
 
     def overcharged(self) -> pd.DataFrame:
         """Workloads whose loose selectors are charged for a larger device than they got."""
-        return OVERCHARGED.frame(overcharged_rows(self._cluster._world), self._cluster._caveats)
+        return OVERCHARGED.frame(overcharged_rows(self._cluster._world), about_the_present(self._cluster._caveats))
 
     def accounting(
         self,

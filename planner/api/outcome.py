@@ -13,10 +13,13 @@ from planner.analysis.outcomes import CAVEATS, CHANGES, EVICTIONS, change_rows, 
 from planner.api.display import summary_html
 from planner.api.scenario import Scenario
 from planner.snapshot.caveats import Caveat
+from planner.sources.coverage import about_the_present
 from planner.whatif.dump import dump
 from planner.whatif.export import Export, export
 from planner.whatif.run import Result, run, supposing
 from planner.whatif.states import State, state_of
+from planner.whatif.steps.base import listed
+from planner.whatif.steps.editing import PODS_LEFT_OUT
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,9 +104,15 @@ class Outcome:
             f"{count:,} {kind.replace('_', ' ').replace('kueue', 'Kueue')}" for kind, count in self.counts().items()
         ]
         told = f"{', '.join(parts)}." if parts else "no workload is affected."
-        return f"{self.name}: {told}" + (
-            "" if self.settled else " It never settles: workloads preempt each other in a loop."
-        )
+        if not self.settled:
+            told += " It never settles: workloads preempt each other in a loop."
+        if self._left_out:
+            told += f" Not in this answer, as the kind is not modelled: {listed(self._left_out)}."
+        return f"{self.name}: {told}"
+
+    @property
+    def _left_out(self) -> list[str]:
+        return [caveat.subject for caveat in self._result.caveats if caveat.message.endswith(PODS_LEFT_OUT)]
 
     def manifests(self) -> list[dict[str, Any]]:
         """The objects to `kubectl apply` to make the scenario true."""
@@ -142,9 +151,10 @@ class Outcome:
 
     @cached_property
     def _caveats(self) -> tuple[Caveat, ...]:
-        return tuple(
-            dict.fromkeys((*self._result.caveats, *self._cluster._input_caveats, *self._cluster._baseline_caveats))
-        )
+        inputs = self._cluster._input_caveats
+        if not any(change.before.state == "absent" for change in self._result.changes):
+            inputs = about_the_present(inputs)
+        return tuple(dict.fromkeys((*self._result.caveats, *inputs, *self._cluster._baseline_caveats)))
 
     @cached_property
     def _export(self) -> Export:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from planner.analysis.cells import readable
 from planner.analysis.quota import QuotaLedger, quota_ledger
 from planner.analysis.quota_tables import FLAVORS, QUOTA, TREE, flavor_rows, quota_rows, tree_rows
+from planner.analysis.supply import Supply
 from planner.errors import InputError, suggest
+from planner.kube.quantity import is_bytes
 from planner.snapshot.caveats import Caveat
+from planner.sources.coverage import about_the_present
+from planner.topology.resources import is_gpu_resource
+from planner.whatif.steps.base import listed
+from planner.whatif.verdicts import Verdicts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,6 +24,7 @@ if TYPE_CHECKING:
     from planner.api.cluster import Cluster
 
 _SUMMED = ("nominal", "reserved", "borrowed", "overdrawn", "lent", "idle", "locked", "waiting", "leaked", "unbacked")
+_TOLD = ("reserved", "idle", "locked", "leaked", "unbacked", "waiting")
 
 
 class Quota:
@@ -30,7 +39,7 @@ class Quota:
 
     @property
     def _caveats(self) -> tuple[Caveat, ...]:
-        return (*self._ledger.caveats, *self._cluster._caveats)
+        return (*self._ledger.caveats, *about_the_present(self._cluster._caveats))
 
     def __call__(self, resource: str | None = None) -> pd.DataFrame:
         """A row per ClusterQueue or Cohort with quota of its own, flavor and resource; or for one resource alone."""
@@ -46,20 +55,74 @@ class Quota:
 
     def totals(self) -> dict[str, float | None]:
         """The ledger's columns summed over all GPU quota, in physical GPU equivalents; None where that is unknown."""
+        rows = self._gpu_rows()
+        if rows.empty and not self._cluster.snapshot.lists("ClusterQueue"):
+            return dict.fromkeys(_SUMMED)
+        return {name: _sum(rows[name] * rows["gpus_per_unit"]) for name in _SUMMED}
+
+    def summary(self, resource: str | None = None) -> str:
+        """The totals in words: of all GPU quota in physical GPUs, or of one resource in its own units."""
+        if resource is not None:
+            rows = self(resource)
+            in_bytes = is_bytes(resource) and rows["nominal"].max() >= 2**20
+            totals = {name: _sum(rows[name] / (2**30 if in_bytes else 1)) for name in _SUMMED}
+            return f"Quota for {readable(totals['nominal'])} {'GiB of ' * bool(in_bytes)}{resource}: {_told(totals)}."
+        if not self._cluster.snapshot.lists("ClusterQueue"):
+            return "The snapshot lacks ClusterQueues, so the quota is unknown."
+        totals = self.totals()
+        if totals["nominal"] is None:
+            return "How many GPUs the quota stands for is unknown."
+        if not totals["nominal"]:
+            return "No queue has GPU quota."
+        return " ".join([f"Quota for {_gpus(totals['nominal'])}: {_told(totals)}.", *self._reservations()])
+
+    def _gpu_rows(self) -> pd.DataFrame:
         table = self()
-        rows = table[table["gpus_per_unit"].fillna(0) > 0]
-        known = {name: rows[name] * rows["gpus_per_unit"] for name in _SUMMED}
-        return {
-            name: None if gpus.isna().any() and not gpus.sum() else float(gpus.sum()) for name, gpus in known.items()
-        }
+        named = table["resource"].map(is_gpu_resource).astype(bool)
+        return table[(table["gpus_per_unit"] > 0).fillna(named)]
+
+    def _reservations(self) -> Iterator[str]:
+        """Why the totals may differ from those of the answers that count workloads or hardware."""
+        world, rows = self._cluster._world, self._gpu_rows()
+        kueue, verdicts = world.kueue, Verdicts(world)
+        lost = (
+            info
+            for info in kueue.workloads.values()
+            if info.holding is None
+            and info.workload.spec.active
+            and kueue.cluster_queue_of(info) not in kueue.cache.forest.queues
+        )
+        if gpus := sum(verdicts.gpus(info) or 0 for info in lost):
+            yield f"Work that reaches no ClusterQueue waits for {_gpus(float(gpus))} besides."
+        if not world.snapshot.lists("Node"):
+            yield "Without Nodes, a MIG instance or time slice that is offered as a GPU counts as a whole one."
+        supply = Supply.of(world.snapshot)
+        partial = rows.loc[rows["gpus_per_unit"].fillna(1) != 1, "resource"]
+        if averaged := sorted(filter(supply.is_derived, set(partial))):
+            yield f"A unit of {listed(averaged)} counts as its flavor's mean share of a GPU."
 
     def __repr__(self) -> str:
         return "<the quota ledger: call it for the table, or see .flavors(), .tree() and .totals()>"
+
+
+def _sum(amounts: pd.Series[float]) -> float | None:
+    return None if amounts.isna().any() and not amounts.sum() else round(float(amounts.sum()), 12)
+
+
+def _gpus(gpus: float) -> str:
+    return f"{readable(gpus)} GPU{'' if gpus == 1 else 's'}"
+
+
+def _told(totals: dict[str, float | None]) -> str:
+    return ", ".join(f"{readable(totals[name])} {name}" for name in _TOLD)
 
 
 def _only(table: pd.DataFrame, resource: str | None) -> pd.DataFrame:
     if resource is None:
         return table
     if resource not in (known := set(table["resource"])):
-        raise InputError(f"no queue has quota for {resource!r}", field="resource", mend=suggest(resource, known))
+        mend = suggest(resource, known)
+        if qualified := sorted(name for name in known if name.endswith(f"/{resource}")):
+            mend = f"Did you mean {' or '.join(map(repr, qualified))}?"
+        raise InputError(f"no queue has quota for {resource!r}", field="resource", mend=mend)
     return table[table["resource"] == resource].reset_index(drop=True)

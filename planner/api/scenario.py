@@ -58,7 +58,7 @@ class Scenario:
 
     @property
     def plan(self) -> ScenarioPlan:
-        """What the engine runs."""
+        """For the package's own use: what the engine runs."""
         return self._plan
 
     @property

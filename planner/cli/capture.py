@@ -37,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if args.print_role:
         output.say(dump_documents([cluster_role()]).rstrip())
         return common.ANSWERED
+    begun: set[str] = set()
     layout = "{bar:20} {n}/{total} kinds, {elapsed}  {desc}"
     with tqdm(total=len(CAPTURED_KINDS), file=sys.stderr, disable=None, leave=False, bar_format=layout) as bar:
 
@@ -44,8 +45,13 @@ def run(args: argparse.Namespace) -> int:
             if not bar.disable:
                 bar.n = CAPTURED_KINDS.index(kind)
                 bar.set_description_str(f"{count:,} {plural(kind)}")
-            elif not count:
+            elif kind not in begun:
+                begun.add(kind)
                 output.warn(f"Listing {plural(kind)}")
+
+        def explain(kind: str, fault: str) -> None:
+            bar.clear()
+            output.warn(f"Listing {plural(kind)} again: {fault}")
 
         captured = capture(
             "/dev/stdout" if args.output == "-" else args.output,
@@ -54,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
             kubectl=args.kubectl,
             anonymize=args.anonymize,
             progress=show,
+            retrying=explain,
         )
     for kind, reason in captured.failed.items():
         output.warn(f"Missing: {plural(kind)} could not be listed: {reason}")

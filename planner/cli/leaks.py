@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
 from planner.cli import common, output
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 TEXT_ROWS = 40
 _COLUMNS = ("workload", "cluster_queue", "cause", "pods", "pods_placed", "gpus_leaked", "since", "blocked", "release")
@@ -25,13 +29,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_formats(parser)
 
 
+def _reverse(table: pd.DataFrame) -> output.View:
+    """`excess` is in bytes, which nobody reads; the quantities beside it say the same."""
+    return output.view(table, columns=[name for name in table.columns if name != "excess"], limit=TEXT_ROWS)
+
+
 def run(args: argparse.Namespace) -> int:
     from planner.analysis.leaks import TRIALS
 
     dra = common.load_cluster(args).dra
     if args.uncharged or args.overcharged:
         table = dra.uncharged() if args.uncharged else dra.overcharged()
-        output.emit(args, output.view(table, limit=TEXT_ROWS))
+        output.emit(args, _reverse(table))
         return common.GATE_FAILED if args.fail and len(table) else common.ANSWERED
     leaks = dra.leaks(everything=args.all, trials=args.trials or TRIALS)
     if args.format != "text":
@@ -43,6 +52,6 @@ def run(args: argparse.Namespace) -> int:
             for row in leaks.head(TEXT_ROWS).fillna({"blocks": "not tried"}).to_dict("records")
         ]
         shown = output.view(leaks, columns=[*_COLUMNS, *(["status"] if args.all else [])], limit=TEXT_ROWS)
-        reverse = (output.view(table, limit=TEXT_ROWS) for table in (dra.uncharged(), dra.overcharged()))
+        reverse = (_reverse(table) for table in (dra.uncharged(), dra.overcharged()))
         output.emit(args, shown, *reverse, summary="\n\n".join((leaks.attrs["summary"], *stories)))
     return common.GATE_FAILED if args.fail and (leaks["status"] == "cannot_run").any() else common.ANSWERED

@@ -24,24 +24,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from planner.analysis.cells import readable
-
     quota = common.load_cluster(args).quota
     table = (quota.flavors if args.flavors else quota.tree if args.tree else quota)(args.resource)
-    totals = quota.totals()
-    parts = [
-        f"{readable(totals[name])} {name}" for name in ("reserved", "idle", "locked", "leaked", "unbacked", "waiting")
-    ]
-    summary = (
-        f"Quota for {readable(totals['nominal'])} GPUs: {', '.join(parts)}."
-        if totals["nominal"]
-        else "No queue has GPU quota."
-    )
+    summary = quota.summary(args.resource) if args.format == "text" else ""
     shown = _for_reading(table) if args.format == "text" else table
     columns = [name for name in shown.columns if name not in _HIDDEN]
-    output.emit(
-        args, output.view(shown, columns=columns, limit=TEXT_ROWS, empty="No queue has quota."), summary=summary
-    )
+    output.emit(args, output.view(shown, columns=columns, limit=TEXT_ROWS, empty="None."), summary=summary)
     return common.ANSWERED
 
 

@@ -9,6 +9,7 @@ from planner.cli.usage import add_metrics, with_metrics
 from planner.errors import InputError
 
 TEXT_ROWS = 200
+NO_NODES = "The snapshot lacks Nodes, so the GPUs are unknown."
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,9 +49,17 @@ def run(args: argparse.Namespace) -> int:
         tables = [output.view(cluster.hardware() if args.nodes else cluster.hardware.slices(), limit=TEXT_ROWS)]
     else:
         reasons = cluster.waste.reasons(by if args.reasons else "model")
-        tables = [output.view(reasons, limit=TEXT_ROWS, empty="Every GPU is held or free.")]
+        tables = [
+            output.view(
+                reasons,
+                limit=TEXT_ROWS,
+                empty="Every GPU is held or free." if cluster.snapshot.lists("Node") else "Unknown.",
+            )
+        ]
         if not args.reasons:
             tables.insert(0, output.view(cluster.waste(by), limit=TEXT_ROWS))
     totals = cluster.waste.totals()
-    output.emit(args, *tables, summary=summarize(totals))
+    output.emit(
+        args, *tables, summary=summarize(totals) if totals["installed"] or cluster.snapshot.lists("Node") else NO_NODES
+    )
     return common.ANSWERED

@@ -6,6 +6,7 @@ The steps of --scenario run first, then each -f as a step of its own.
 from __future__ import annotations
 
 import argparse
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from planner.cli import common, output
@@ -22,7 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-f", "--filename", action="append", default=[], metavar="MANIFEST", help="a file or folder to apply"
     )
-    parser.add_argument("--scenario", metavar="FILE", help="a scenario file")
+    parser.add_argument(
+        "--scenario", action="append", default=[], metavar="FILE", help="a scenario file; several run in order"
+    )
     parser.add_argument("--requeue", action="store_true", help="end by readmitting all workloads under the new rules")
     parser.add_argument("--export", metavar="FILE", help="write the manifests that make the scenario true")
     parser.add_argument(
@@ -31,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         choices=[*GATES, "any"],
         help="exit with status 1 if work is blocked, evicted (or preempted), admitted but unable to run, or any of "
-        "these; a scenario that never settles fails every gate",
+        "these; a scenario that never settles, or has a job of a kind that is not modelled, fails every gate",
     )
     common.add_formats(parser)
 
@@ -54,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 def _scenario(args: argparse.Namespace) -> Scenario:
     from planner.api.scenario import Scenario
 
-    scenario = Scenario.load(args.scenario) if args.scenario else Scenario("what-if")
+    scenario = reduce(Scenario.then, [*map(Scenario.load, args.scenario)] or [Scenario("what-if")])
     for path in args.filename:
         scenario = scenario.apply(path)
     return scenario.requeue() if args.requeue else scenario
@@ -91,5 +94,8 @@ def _gate(gates: list[str], outcome: Outcome) -> int:
         names = ", ".join(f"{change.workload} ({change.kind})" for change in failing[:10])
         more = f" and {len(failing) - 10} more" if len(failing) > 10 else ""
         output.warn(f"Gate failed: {names or 'the scenario never settles'}{more}.")
+        return common.GATE_FAILED
+    if gates and outcome._left_out:
+        output.warn(f"Gate failed: it cannot judge {', '.join(outcome._left_out)}.")
         return common.GATE_FAILED
     return common.ANSWERED

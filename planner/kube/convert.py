@@ -13,6 +13,16 @@ from planner.kube.quantity import Quantity, to_quantity
 Target = TypeVar("Target")
 
 _LOCATED = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$\.?(.*)`)?", re.DOTALL)
+_TYPES = {
+    "object": ("a mapping", "Write `key: value` pairs, indented under the field and with no dash."),
+    "array": ("a list", "Start each item with a dash."),
+    "str": ("text", "Write one value."),
+    "int": ("a whole number", "Write one such as 4."),
+    "float": ("a fraction", "Write a number."),
+    "bool": ("true or false", "Write one of the two."),
+    "datetime": ("a time", "Write one such as 2025-01-31T09:00:00Z."),
+    "null": ("nothing", "Leave it empty."),
+}
 
 
 def decode_hook(target: type, value: object) -> Quantity:
@@ -75,6 +85,10 @@ def convert(data: object, target: type[Target], *, field: str = "") -> Target:
             return msgspec.convert(data, target, dec_hook=decode_hook)
     except msgspec.ValidationError as error:
         located = field_error(error, field)
+        if value := re.fullmatch(r"Invalid enum value (.*)", located.problem, re.DOTALL):
+            located.problem = f"{value[1]} is not a known value"
+            if choices := _choices(target, field_error(error).field):
+                located.mend = f"Write one of {', '.join(choices)}."
         if key := _faulty_key(data, target, error):
             located.field = located.field.replace("[...]", f"[{key}]", 1)
         raise located from None
@@ -85,12 +99,40 @@ def convert(data: object, target: type[Target], *, field: str = "") -> Target:
 def field_error(error: msgspec.ValidationError, field: str = "") -> InputError:
     match = _LOCATED.fullmatch(str(error))
     problem, path = match.groups("") if match else (str(error), "")
-    mend = "" if isinstance(error.__cause__, InputError) else "Correct that field."
-    if re.fullmatch(r"Expected `str.*`, got `(bool|int|float)`", problem):
-        mend = "Put the value in quotes."
-    elif re.fullmatch(r"Expected `(int|bool).*`, got `str`", problem):
-        mend = f"Write {'a number' if '`int' in problem else 'true or false'}, without quotes."
+    mend = ""
+    if not isinstance(error.__cause__, InputError):
+        problem, mend = _in_words(problem)
     return InputError(problem, field=".".join(part for part in (field, path) if part), mend=mend)
+
+
+def _in_words(problem: str) -> tuple[str, str]:
+    """msgspec's complaint and its mend, for someone who writes YAML."""
+    if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
+        return f"it has no {missing[1]}", "Add it."
+    if "RFC3339" in problem:
+        return "it is not a time", _TYPES["datetime"][1]
+    types = re.fullmatch(r"Expected `(\w+)(?: \| null)?`, got `(\w+)`", problem)
+    if not types or types[1] not in _TYPES or types[2] not in _TYPES:
+        return problem, "Correct that field."
+    (wanted, mend), (found, _) = _TYPES[types[1]], _TYPES[types[2]]
+    if types[1] == "str" and types[2] in ("bool", "int", "float"):
+        mend = "Put the value in quotes."
+    elif types[1] in ("int", "bool") and types[2] == "str":
+        mend = f"Write {'a number' if types[1] == 'int' else 'true or false'}, without quotes."
+    return f"expected {wanted}, got {found}", mend
+
+
+def _choices(target: type, path: str) -> list[str]:
+    """The values that the field at msgspec's path may take."""
+    info: Any = msgspec.inspect.type_info(target)
+    for name in [*re.findall(r"\[[^]]*]|[^.[]+", path), ""]:
+        if isinstance(info, msgspec.inspect.UnionType):
+            info = next(each for each in info.types if not isinstance(each, msgspec.inspect.NoneType))
+        if name.startswith("["):
+            info = getattr(info, "item_type", None) or getattr(info, "value_type", None)
+        elif name:
+            info = next((each.type for each in getattr(info, "fields", ()) if each.encode_name == name), None)
+    return [str(value) for value in getattr(info, "values", ()) if value != ""]
 
 
 def to_plain(model: object) -> Any:

@@ -23,6 +23,9 @@ MAX_PODS = 1_000_000
 """In one pod set, job or topology assignment."""
 MAX_DEVICES = 100_000
 """GPUs, MIG instances or shared replicas of one resource on one node."""
+MAX_GPUS = 4096
+"""The same on a node whose labels say nothing of sharing."""
+_SHARING_LABELS = (".replicas", "gke-max-shared-clients-per-gpu")
 _WHOLE_GPUS = ("nvidia.com/gpu", "nvidia.com/gpu.shared", "amd.com/gpu")
 
 TYPED_KINDS: dict[str, type[KubeObject]] = {
@@ -182,8 +185,11 @@ def _check_workload(workload: workloads.Workload) -> None:
 def _check_node(node: core.Node) -> None:
     for field, resources in (("capacity", node.status.capacity), ("allocatable", node.status.allocatable)):
         for name, quantity in resources.items():
-            if (name in _WHOLE_GPUS or name.startswith("nvidia.com/mig-")) and quantity.value > MAX_DEVICES:
-                mend = f"A node may have up to {MAX_DEVICES:,}."
+            if (name in _WHOLE_GPUS or name.startswith("nvidia.com/mig-")) and quantity.value > MAX_GPUS:
+                shared = any(key.endswith(_SHARING_LABELS) and n != "1" for key, n in node.metadata.labels.items())
+                if shared and quantity.value <= MAX_DEVICES:
+                    continue
+                mend = f"A node may have {MAX_GPUS:,}, or {MAX_DEVICES:,} with the label nvidia.com/gpu.replicas."
                 raise InputError(f"{quantity} is too many devices", field=f"status.{field}[{name}]", mend=mend)
 
 

@@ -70,6 +70,8 @@ class _Open:
     characters_before: int
     key: Any = _NO_KEY
     height: int = 1
+    written: set[str] | None = None
+    """A mapping's keys so far, where they must be unique. What `<<` merged in may be overridden."""
 
 
 def _key_text(key: object) -> str:
@@ -83,6 +85,11 @@ def _add(parent: _Open, value: Any) -> None:
         parent.value.append(value)
     elif parent.key is _NO_KEY:
         parent.key = value if isinstance(value, str) or value is _MERGE else _key_text(value)
+        if parent.written is not None and value is not _MERGE:
+            if parent.key in parent.written:
+                mend = "Keep one. If the second starts a new step or item, put a dash before it."
+                raise InputError(f"the key {parent.key!r:.80} is given twice", mend=mend)
+            parent.written.add(parent.key)
     elif parent.key is _MERGE:
         for merged in reversed(value) if isinstance(value, list) else [value]:
             if not isinstance(merged, dict):
@@ -94,7 +101,7 @@ def _add(parent: _Open, value: Any) -> None:
         parent.key = _NO_KEY
 
 
-def _build(events: Iterable[Any], first_line: int, budget: AliasBudget) -> Iterator[Any]:
+def _build(events: Iterable[Any], first_line: int, budget: AliasBudget, unique_keys: bool) -> Iterator[Any]:
     """Documents from parser events, without recursion, so that depth is ours to refuse."""
     stack: list[_Open] = []
     anchors: dict[str, tuple[Any, int, int, int]] = {}
@@ -112,6 +119,8 @@ def _build(events: Iterable[Any], first_line: int, budget: AliasBudget) -> Itera
                     anchors[event.anchor] = (value, 1, len(event.value), 0)
             elif name in ("MappingStartEvent", "SequenceStartEvent"):
                 stack.append(_Open({} if name[0] == "M" else [], event.anchor, values, characters))
+                if unique_keys:
+                    stack[-1].written = set()
                 values += 1
                 check_depth(len(stack))
                 continue
@@ -154,14 +163,14 @@ def _copy(value: Any) -> Any:
 
 
 def parse_documents(
-    text: str, source: str = "", *, first_line: int = 1, budget: AliasBudget | None = None
+    text: str, source: str = "", *, first_line: int = 1, budget: AliasBudget | None = None, unique_keys: bool = False
 ) -> list[Any]:
     """Every document that is not empty, as the plain data of JSON."""
     import yaml
 
     try:
         events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return list(_build(events, first_line, budget or AliasBudget()))
+        return list(_build(events, first_line, budget or AliasBudget(), unique_keys))
     except InputError as error:
         raise error.within(file=source) from None
     except yaml.MarkedYAMLError as error:
@@ -175,9 +184,9 @@ def parse_documents(
         raise InputError("not YAML text", file=source, mend=mend) from None
 
 
-def parse_document(text: str, source: str = "") -> Any:
-    """The only document, or None if there is none."""
-    documents = parse_documents(text, source)
+def parse_document(text: str, source: str = "", *, unique_keys: bool = False) -> Any:
+    """The only document, or None if there is none. kubectl lets the last of two equal keys win; our formats do not."""
+    documents = parse_documents(text, source, unique_keys=unique_keys)
     if len(documents) > 1:
         raise InputError(f"it holds {len(documents)} YAML documents", file=source, mend="Keep one; remove the '---'.")
     return documents[0] if documents else None

@@ -61,6 +61,7 @@ def capture(
     kubectl: str | os.PathLike[str] = "",
     anonymize: bool = False,
     progress: Progress | None = None,
+    retrying: Callable[[str, str], None] | None = None,
 ) -> Captured:
     """Save a snapshot of a cluster, read through kubectl or oc. Secrets, env values and commands are left out.
 
@@ -76,12 +77,14 @@ def capture(
         Replace names, keeping their order so that no answer changes.
     progress
         Called after each page with the kind and the number of its objects so far.
+    retrying
+        Called with the kind and the fault before a kind is listed again.
     """
     client = Kubectl(os.fspath(kubectl), context=context, kubeconfig=os.fspath(kubeconfig))
     path = Path(output).expanduser()
     with replacing(path, mode=0o600) as stream:
         started = datetime.now(UTC).replace(microsecond=0)
-        lister = _Lister(client, progress or (lambda kind, count: None))
+        lister = _Lister(client, progress or (lambda kind, count: None), retrying or (lambda kind, fault: None))
         for kind in CAPTURED_KINDS:
             lister.add(kind)
         if not lister.listed:
@@ -98,8 +101,8 @@ def capture(
 
 
 class _Lister:
-    def __init__(self, client: Kubectl, progress: Progress) -> None:
-        self._client, self._progress = client, progress
+    def __init__(self, client: Kubectl, progress: Progress, retrying: Callable[[str, str], None]) -> None:
+        self._client, self._progress, self._retrying = client, progress, retrying
         self.items: list[bytes] = []
         self.listed: dict[str, int] = {}
         self.not_served: list[str] = []
@@ -153,6 +156,7 @@ class _Lister:
             except RequestError as error:
                 if error.reason in ("NotFound", "Forbidden"):
                     raise
+                self._retrying(kind, str(error))
         return list(self._read(path, api_version, kind))
 
     def _read(self, path: str, api_version: str, kind: str) -> Iterator[bytes]:

@@ -205,7 +205,8 @@ class Collector:
             self.listed |= {*record.listed, *record.not_served} & GROUPS.keys()
             self.understood += 1
             for kind in record.not_served:
-                self.rows[source, kind, "missing", "the cluster does not have this kind"] += 0
+                status = "missing" if kind == "ClusterQueue" else "skipped"
+                self.rows[source, kind, status, "the cluster does not have this kind"] += 0
             if "ClusterQueue" in record.not_served:
                 message = "Kueue is not installed in the captured cluster, so it has no quota to show."
                 self.caveats.add(Caveat("missing", "ClusterQueue", message))

@@ -11,6 +11,7 @@ from planner.kube.pods import Pod, PodSpec
 from planner.kube.queues import ClusterQueue, LocalQueue, ResourceFlavor
 from planner.kube.scrub import is_kueue_configuration
 from planner.kube.workloads import Workload
+from planner.snapshot.caveats import Caveat
 from planner.snapshot.snapshot import Snapshot
 
 _ALWAYS_THERE = frozenset({"default", "kube-public", "kube-system"})
@@ -140,6 +141,11 @@ def missing_kinds(snapshot: Snapshot) -> dict[str, str]:
         for kind, (needed, weakened) in _WEAKENED.items()
         if not (_has_configuration(snapshot) if kind == "Configuration" else snapshot.lists(kind)) and needed(snapshot)
     }
+
+
+def about_the_present(caveats: Iterable[Caveat]) -> tuple[Caveat, ...]:
+    """For an answer that makes no new job. Most clusters have no LimitRange, and a plain List cannot say so."""
+    return tuple(each for each in caveats if (each.kind, each.subject) != ("missing", "LimitRange"))
 
 
 def some_of(names: Iterable[str], limit: int = 5) -> str:

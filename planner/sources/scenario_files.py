@@ -20,7 +20,7 @@ def read_scenario(path: str | PathLike[str]) -> ScenarioPlan:
     """Paths in it are relative to the file. They are read now, so the plan needs no file again."""
     source = str(path)
     try:
-        return plan_from(parse_document(read_text(path), source), source, Path(path).parent)
+        return plan_from(parse_document(read_text(path), source, unique_keys=True), source, Path(path).parent)
     except InputError as error:
         raise error.within(file=source) from None
 

@@ -12,7 +12,7 @@ from planner.sources.files import read_text
 
 def read_catalogue(path: str | PathLike[str]) -> Catalogue:
     try:
-        return catalogue_from(parse_document(read_text(path), str(path)))
+        return catalogue_from(parse_document(read_text(path), str(path), unique_keys=True))
     except InputError as error:
         raise error.within(file=str(path)) from None
 

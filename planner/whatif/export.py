@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planner.kube.meta import Manifest, object_key
-from planner.kube.scrub import COPY_ANNOTATIONS
+from planner.kube.scrub import COPY_ANNOTATIONS, scrub
 from planner.kube.yaml_text import dump_documents
 from planner.snapshot.snapshot import Snapshot
 from planner.whatif.actions import Action, Apply, Delete, Finish
@@ -22,6 +22,7 @@ SERVER_METADATA = frozenset(
 HARDWARE_KINDS = ("Node", "ResourceSlice")
 PREREQUISITES = ("Namespace", "ConfigMap", "Topology", "ResourceFlavor", "AdmissionCheck", "Cohort", "ClusterQueue")
 """Applied first, in this order, so that nothing is created before what it names."""
+DUMPED_SECRETS = "as it comes from a dump and may hold credentials"
 # Bare kind names that another API group on the same cluster may also serve.
 _QUALIFIED = dict.fromkeys(("Workload", "Topology", "Cohort"), ".kueue.x-k8s.io") | {"Job": ".batch"}
 
@@ -71,12 +72,20 @@ def export(actions: Iterable[Action], notes: Iterable[str] = (), before: Snapsho
         if kind in HARDWARE_KINDS:
             words.append(f"{kind} {key} describes hardware, which `kubectl apply` cannot change.")
             continue
+        was_dumped = is_dumped(manifest)
         manifest, original = cleaned(manifest), before.of_kind(kind).get(key)
         old = cleaned(original.raw) if original and original.raw else None
-        if manifest != old:
+        if was_dumped and scrub(manifest) != manifest:
+            words.append(f"{kind} {key} is left out, {DUMPED_SECRETS}. Apply it from your own file.")
+        elif manifest != old:
             manifests.append(manifest)
             words.extend(_warnings(kind, key, manifest, old))
     return Export(tuple(manifests), tuple(dict.fromkeys([*words, *notes])))
+
+
+def is_dumped(manifest: Manifest) -> bool:
+    metadata = manifest.get("metadata")
+    return isinstance(metadata, dict) and bool(metadata.get("uid"))
 
 
 def cleaned(manifest: Manifest) -> Manifest:

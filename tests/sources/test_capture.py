@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from planner import example_path, load
 from planner.errors import InputError
+from planner.kube.decode import plural
 from planner.kube.yaml_text import dump_documents, parse_document
-from planner.sources.capture import capture, cluster_role
-from planner.sources.load import read_inputs
+from planner.sources.capture import CAPTURED_KINDS, capture, cluster_role
+from planner.sources.load import read_inputs, read_manifests
 from tests.sources.builders import contents, write
 
 FORBIDDEN = 'Error from server (Forbidden): pods is forbidden: User "ann" cannot list resource "pods"'
@@ -44,7 +46,8 @@ def test_a_capture_holds_the_cluster_and_no_secret(server, forms, tmp_path, run_
     loaded = read_inputs([output])
     assert contents(loaded.snapshot) == contents(read_inputs([forms / "list-json"]).snapshot)
     assert (loaded.caveats, loaded.snapshot.provenance.server_version) == ((), "v1.34.3")
-    assert any((row["kind"], row["status"]) == ("JobSet", "missing") for row in loaded.inputs)
+    assert any((row["kind"], row["status"]) == ("JobSet", "skipped") for row in loaded.inputs)
+    assert "missing" not in {row["status"] for row in loaded.inputs}
     for call in (server / "calls").read_text().splitlines():
         assert call.startswith(f"--kubeconfig={config} --context=a get --raw /")
         assert "secret" not in call
@@ -76,6 +79,27 @@ def test_a_kind_has_all_its_pages_or_none(server, run, fault, complete):
     assert len(read_inputs([captured]).snapshot.of_kind("Pod")) == (len(pods["items"]) if complete else 0)
     assert ("Pod" in captured.failed) is not complete
     assert "continue=a%2Bb%3D" in (server / "calls").read_text()
+
+
+def test_a_retry_says_why(server, tmp_path, run_planner):
+    write(server / "pods.once", "Error from server (ServiceUnavailable): etcd is busy")
+    told = run_planner("capture", "-o", tmp_path / "out.json", "--kubectl", server / "kubectl").err
+    assert told.count("Listing pods\n") == told.count("Listing limitranges\n") == 1
+    assert "Listing pods again: Error from server (ServiceUnavailable): etcd is busy" in told
+
+
+def test_hosted_control_planes_are_captured_with_what_sizes_them(server, run):
+    hosted = [item for item, _ in read_manifests(example_path("hosted")) if item["kind"] in CAPTURED_KINDS]
+    groups = json.loads((server / "apis.json").read_bytes())["groups"]
+    for kind in {item["kind"] for item in hosted}:
+        items = [item for item in hosted if item["kind"] == kind]
+        write(server / f"{plural(kind)}.json", {"metadata": {}, "items": items})
+        group, _, version = items[0]["apiVersion"].rpartition("/")
+        groups.append({"name": group, "versions": [{"version": version}]})
+    write(server / "apis.json", {"groups": groups})
+    captured = run()
+    assert all(captured.objects[kind] for kind in ("HostedCluster", "ClusterSizingConfiguration", "Deployment"))
+    assert load(captured).hosted().equals(load(example_path("hosted")).hosted())
 
 
 def test_an_unreachable_cluster_leaves_the_old_file(server, run, tmp_path):

@@ -105,7 +105,7 @@ def test_a_quoted_count_is_a_number_and_a_bare_number_may_be_a_name(tmp_path):
         ("steps: [{submit: , gpus: 1}]", "step 1: a step has one key"),
         ("steps: [{submit: {gpu: 1}}]", "step 1 (submit): unknown key 'gpu'. Did you mean 'gpus'?"),
         ("steps: [{submit: {gpus: 1, tolerations: [{kee: a}]}}]", "tolerations[0]: unknown key 'kee'. Did you mean"),
-        ("steps: [{submit: {gpus: 0.5}}]", "step 1 (submit): gpus: Expected `int`"),
+        ("steps: [{submit: {gpus: 0.5}}]", "step 1 (submit): gpus: expected a whole number, got a fraction"),
         ("steps: [{submit: {memory: 8GB}}]", "memory: '8GB' is not a quantity"),
         ("steps: [{submit: {size_class: gpu-8, gpus: 2}}]", "gpus: the size class gives this"),
         ("steps: [{submit: {size_class: gpu8}}]", "Did you mean 'gpu-8'?"),

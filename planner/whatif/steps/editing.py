@@ -19,6 +19,8 @@ from planner.whatif.steps.base import Context, Expansion
 from planner.whatif.steps.in_force import replacing_configuration
 from planner.whatif.steps.manifests import applied, checked_object, editable, merge, title_of
 
+PODS_LEFT_OUT = "To count its pods, apply them as a Job or a Workload."
+
 
 def applying(context: Context, manifests: Iterable[tuple[Manifest, str]]) -> Expansion:
     """Each manifest comes with the file that it was read from."""
@@ -49,10 +51,17 @@ def unused_names(context: Context, kind: str, namespace: str, prefix: str) -> It
 def _not_modelled(manifest: Manifest) -> Expansion:
     title = title_of(manifest)
     kind = f"{manifest.get('apiVersion', '')} {manifest['kind']}".strip()
+    message = f"{title} was left out: the kind {kind} is not modelled."
     return Expansion(
         notes=(f"{title} is not among these manifests, as its kind is not modelled. Apply it from your own file.",),
-        caveats=(Caveat("not_modelled", title, f"{title} was left out: the kind {kind} is not modelled."),),
+        caveats=(Caveat("not_modelled", title, f"{message} {PODS_LEFT_OUT}" if _has_pods(manifest) else message),),
     )
+
+
+def _has_pods(value: object) -> bool:
+    if isinstance(value, dict):
+        return "containers" in value or "runtimeRef" in value or any(map(_has_pods, value.values()))
+    return isinstance(value, list) and any(map(_has_pods, value))
 
 
 def patching(context: Context, item: KubeObject, patch: Manifest) -> Expansion:

@@ -9,6 +9,7 @@ from itertools import count, islice
 from msgspec.structs import replace
 
 from planner.kube.core import Node, NodeSpec, NodeStatus
+from planner.kube.decode import MAX_GPUS
 from planner.kube.dra import ResourceSlice
 from planner.kube.meta import Condition, KubeObject, ObjectMeta
 from planner.kube.pods import Pod, PodStatus
@@ -62,6 +63,7 @@ class AddNodes(Step, frozen=True, kw_only=True):
             require(self.cpu and self.memory, "", "the nodes have no shape", "Give `like`, or cpu and memory.")
         for name, quantity in {"gpus": Quantity(self.gpus), **self._stated}.items():
             require(quantity.nanos >= 0, name, "it is negative", "Write 0 or more.")
+        require(self.gpus <= MAX_GPUS, "gpus", f"{self.gpus} is too many for one node", f"Give up to {MAX_GPUS}.")
         if self.nodes_per_rack is not None:
             require(self.nodes_per_rack > 0, "nodes_per_rack", "a rack holds no node", "Write 1 or more.")
             require(not self.rack, "nodes_per_rack", "it makes new racks", "Leave it out beside `rack`.")
