@@ -48,7 +48,8 @@ FINDINGS = Table(
         Column("object", "string", "The object that is at fault, by kind and name."),
         Column("finding", "string", "What is wrong, with its numbers."),
         Column("mend", "string", "What to do about it."),
-        Column("manifest", "string", "The mend as YAML to `kubectl apply`; empty where it takes a person's choice."),
+        Column("manifest", "string", "The mend as YAML to `kubectl apply`; empty unless the engine has confirmed it."),
+        Column("side_effects", "string", "What that manifest does to workloads, and new findings.", missing="-"),
     ],
     "One row per finding, the gravest first.",
 )
@@ -63,6 +64,8 @@ class Finding:
     mend: str
     steps: tuple[Step, ...] = ()
     """The mend as the steps of a scenario, where there is one that is plainly right."""
+    side_effects: str | None = None
+    """Set once the engine has confirmed the steps."""
 
     def manifest(self, snapshot: Snapshot) -> str:
         try:

@@ -37,7 +37,13 @@ PENDING = Table(
         Column("reason", "string", "The cause in words, with its numbers."),
         Column("held_by", "string", "The largest holders of what they need."),
         Column("fix", "string", "The smallest confirmed fix; empty if none was found.", missing="not searched"),
-        Column("side_effects", "string", "What that fix does to other workloads.", missing="not searched"),
+        Column("side_effects", "string", "What that fix does to other workloads and to quota.", missing="not searched"),
+        Column(
+            "smallest",
+            "bool",
+            "False where the search stopped early, and `fix` is another workload's that gets this one running too.",
+            missing="-",
+        ),
         Column("identical", "string", "The other workloads of the row, in the order of their queue."),
     ],
     "One row per set of identical workloads that wait for quota or for nodes, those that can never run first.",
@@ -147,7 +153,9 @@ def _standing(diagnosis: Diagnosis, info: WorkloadInfo) -> object:
     return first
 
 
-def pending_row(each: Waiting, fix: str | None, side_effects: str | None) -> tuple[object, ...]:
+def pending_row(
+    each: Waiting, fix: str | None, side_effects: str | None, smallest: bool | None = None
+) -> tuple[object, ...]:
     cause, info = each.cause, each.info
     return (
         each.name,
@@ -164,6 +172,7 @@ def pending_row(each: Waiting, fix: str | None, side_effects: str | None) -> tup
         listed(map(_holder_words, cause.holders), 3),
         fix,
         side_effects,
+        smallest,
         each.names[1:],
     )
 

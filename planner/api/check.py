@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from planner.analysis.check import check
 from planner.analysis.findings import CODES, FINDINGS, SEVERITIES, Finding
 from planner.api.scenario import Scenario
 from planner.errors import InputError, suggest
+from planner.planning.mends import confirmed, steps_of
 from planner.snapshot.caveats import Caveat
 from planner.whatif.scenario import ScenarioPlan
 from planner.whatif.steps.base import listed
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
     from planner.api.cluster import Cluster
 
+_CONFIRMED: WeakKeyDictionary[Cluster, dict[str, list[Finding]]] = WeakKeyDictionary()
 _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 
 
@@ -34,6 +37,15 @@ class Check:
     def _result(self) -> tuple[list[Finding], list[Caveat]]:
         return check(self._cluster._baseline)
 
+    @cached_property
+    def _by_code(self) -> dict[str, list[Finding]]:
+        return _CONFIRMED.setdefault(self._cluster, {})
+
+    def _confirmed(self, code: str) -> list[Finding]:
+        if code not in self._by_code:
+            self._by_code[code] = confirmed(self._cluster._baseline, self._result[0], code)
+        return self._by_code[code]
+
     def _findings(self, ignore: str | Sequence[str]) -> list[Finding]:
         codes = [ignore] if isinstance(ignore, str) else ignore
         for code in codes:
@@ -41,16 +53,18 @@ class Check:
         return [each for each in self._result[0] if each.code not in codes]
 
     def __call__(self, ignore: str | Sequence[str] = ()) -> pd.DataFrame:
-        """Every finding, the gravest first, with its object, its mend and, where there is one, the mend's manifest.
+        """Every finding, the gravest first, with its mend and, where the engine confirms one, the mend's manifest.
 
         >>> import planner
         >>> "error" in set(planner.load(planner.example_path()).check()["severity"])
         True
         """
         snapshot = self._cluster.snapshot
+        codes = sorted({each.code for each in self._findings(ignore)}, key=CODES.index)
+        found = [each for code in codes for each in self._confirmed(code)]
         rows = [
-            (each.severity, each.code, each.object, each.finding, each.mend, each.manifest(snapshot))
-            for each in self._findings(ignore)
+            (each.severity, each.code, each.object, each.finding, each.mend, each.manifest(snapshot), each.side_effects)
+            for each in sorted(found, key=lambda each: SEVERITIES.index(each.severity))
         ]
         return FINDINGS.frame(rows, (*self._result[1], *self._cluster._caveats))
 
@@ -63,19 +77,18 @@ class Check:
     def scenario(self, code: str, object: str = "") -> Scenario:
         """The mends of the findings of one code, on one object or on all, to pass to `what_if` or to save."""
         _require_known(code, CODES, "code")
-        found = [each for each in self._result[0] if each.code == code]
+        found = self._confirmed(code)
         if not found:
             raise InputError(f"there is no finding {code}", field="code", mend="Name one from `check()`.")
         if object:
             _require_known(object, [each.object for each in found], "object")
             found = [each for each in found if each.object == object]
-        steps = [step for each in found for step in each.steps]
+        steps = steps_of(found)
         if not steps:
             objects = listed(each.object for each in found)
             raise InputError(f"the mend of {objects} takes a choice, so it has no scenario", mend=found[0].mend)
-        distinct = tuple(step for at, step in enumerate(steps) if step not in steps[:at])
         description = " ".join(dict.fromkeys(each.mend for each in found if each.steps))
-        return Scenario.of(ScenarioPlan(f"mend {code}", description, distinct))
+        return Scenario.of(ScenarioPlan(f"mend {code}", description, steps))
 
     def summary(self, ignore: str | Sequence[str] = ()) -> str:
         """How many findings there are of each severity, in one sentence."""

@@ -86,7 +86,7 @@ class Mig:
         gpu: str = "",
         selector: str | Mapping[str, str] | None = None,
         max_drains: int | None = None,
-        least_disruption: bool = False,
+        least_disruption: bool | None = None,
         time_limit: float = TIME_LIMIT,
     ) -> MigPlan:
         """The layouts that serve the most demand, on the fewest GPUs, with the least disruption to running work.
@@ -100,7 +100,8 @@ class Mig:
         max_drains
             Stop pods on at most so many nodes; 0 changes only idle ones.
         least_disruption
-            Change nodes only to serve more demand, never just to free GPUs.
+            Change nodes only to serve more demand, never just to free GPUs. That is the default, except for a stated
+            `demand` that cannot be served without a drain. False always seeks the fewest GPUs.
         time_limit
             The seconds for each run of the solver.
         """

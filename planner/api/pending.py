@@ -87,7 +87,8 @@ class Pending:
         for each in answer.waiting:
             found = answer.found[each.name] if fixes else None
             if found and found.fixes:
-                rows.append(pending_row(each, found.fixes[0].words, found.fixes[0].effects.words))
+                first = found.fixes[0]
+                rows.append(pending_row(each, first.words, first.effects.words, first.smallest))
             else:
                 nothing = "" if found and found.complete else None
                 rows.append(pending_row(each, nothing, nothing))
@@ -128,14 +129,18 @@ class Pending:
     def summary(self, workload: str = "") -> str:
         """How many workloads wait, by outlook, in one sentence."""
         counts: Counter[str] = Counter()
+        holding = 0
         for each in self._answer(workload).waiting:
             counts[each.cause.outlook] += len(each.names)
+            holding += len(each.names) * (each.state in ("reserved", "admitted"))
         if not counts:
             if not (self._cluster._world.is_design or self._cluster.snapshot.lists("Workload")):
                 return "The snapshot has no Workloads, so it is unknown what waits."
             return f"{workload} is not waiting." if workload else "No workload is waiting."
         parts = ", ".join(f"{counts[outlook]:,} {outlook}" for outlook in OUTLOOKS if counts[outlook])
-        return f"{counted(counts.total(), 'workload')} waiting: {parts}."
+        stuck = f"{holding:,} {'holds' if holding == 1 else 'hold'} quota but cannot start"
+        split = f" ({counts.total() - holding:,} pending, {stuck})" if holding else ""
+        return f"{counted(counts.total(), 'workload')} waiting{split}: {parts}."
 
     def _answer(self, workload: str, thorough: bool = False) -> _Answer:
         known, key = _ANSWERS.setdefault(self._cluster, {}), (workload, thorough or bool(workload))

@@ -27,7 +27,7 @@ from planner.replay.records import Existing
 from planner.sources.prices import PriceSource, read_prices
 from planner.sources.traces import HOUR, Duration, Trace, in_words, seconds_of
 from planner.whatif.scenario import ScenarioPlan
-from planner.whatif.steps.base import counted
+from planner.whatif.steps.base import counted, listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from planner.api.outcome import Outcome
     from planner.snapshot.caveats import Caveat
 
+_MOSTLY_BUSY = 0.75
 _CHANGES = {
     "set_quota": "quotas",
     "patch": "cohorts",
@@ -119,7 +120,7 @@ class Recommend:
             trials.caveats += unpriced
             found = search.run(levers, max_nodes)
             why_not = "" if found.met else obstacle(trials, found, max_nodes)
-            for plan in (Plan(), found.plan):
+            for plan in (Plan(), Plan(found.plan.levers), found.plan):
                 trials.scores(plan, found.checked_on)
         return Recommendation(cluster, trials, found, why_not, (growth, months_ahead), progress)
 
@@ -229,6 +230,9 @@ class Recommendation:
         down = " with a rack down" if self._trials.rack_down else ""
         when = f" in month {self._ahead}" if self._ahead else ""
         checked = f"on {sum(each.met for each in after)} of {len(after)} seeds that it was not chosen on"
+        today = f" (today: {sum(each.met for each in before)})"
+        if not self._trials.varies(self._found.checked_on):
+            checked, today = "on this demand alone, which is too short to vary by seed", ""
         if self._found.plan == Plan():
             return f"Nothing needs to change: {target}{down}{when}, {checked}."
         pairs = zip(self._trials.types, self._found.plan.nodes, strict=False)
@@ -242,8 +246,23 @@ class Recommendation:
         ]
         return (
             f"So that {target}{down}{when}: {', and '.join(parts)}. That wait goes from {_typical(before)} to "
-            f"{_typical(after)}, and the target is met {checked} (today: {sum(each.met for each in before)})."
-        )
+            f"{_typical(after)}, and the target is met {checked}{today}."
+        ) + (f" {self._why_buy(after)}" if bought else "")
+
+    def _why_buy(self, after: Sequence[Score]) -> str:
+        """Nodes for a fleet that is mostly idle need a reason."""
+        unbought = self._trials.scores(Plan(self._found.plan.levers), self._found.checked_on)
+        missed = sum(not each.met for each in unbought)
+        where = "" if missed == len(unbought) else f", and miss the target on {counted(missed, 'seed')}"
+        said = f"Without the nodes, the other changes leave it at {_typical(unbought)}{where}."
+        busy = [each.utilization for each in after if each.utilization is not None]
+        late = sorted({name for each in unbought for name, (_, met) in each.by_queue.items() if not met})
+        if busy and late and median(busy) < _MOSTLY_BUSY:
+            said += (
+                f" The nodes are for the peaks of {listed(late)} on the GPUs that they may use: "
+                f"on average, jobs then hold {median(busy):.0%} of all GPUs."
+            )
+        return said
 
     @property
     def _target(self) -> dict[str, Any]:

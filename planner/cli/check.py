@@ -51,6 +51,9 @@ def run(args: argparse.Namespace) -> int:
             manifest = f" (--mend {row['code']} prints the manifest)" if row["manifest"] else ""
             output.say(f"\n{row['severity']}: {row['object']} [{row['code']}]")
             output.say(f"{paragraph(row['finding'])}\n{paragraph(row['mend'] + manifest, '    Mend: ')}")
+            if row["side_effects"]:
+                effects = "no side effects" if row["side_effects"] == "none" else row["side_effects"]
+                output.say(paragraph(f"the manifest takes the finding away ({effects})", "    Tried: "))
         output.print_caveats(table.caveats)
     else:
         output.emit(args, table)

@@ -33,7 +33,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--catalog", metavar="FILE", help="a GpuCatalog file that adds GPU models")
     add("--selector", metavar="LABELS", help="plan only the nodes with these labels, written as for kubectl -l")
     add("--max-drains", metavar="N", type=int, help="stop pods on at most so many nodes; 0 changes only idle nodes")
-    add("--least-disruption", action="store_true", help="change nodes only to serve more, never just to free GPUs")
+    add(
+        "--least-disruption",
+        action=argparse.BooleanOptionalAction,
+        help="change nodes only to serve more, never just to free GPUs (the default, unless --demand needs a drain)",
+    )
     add("--time-limit", metavar="SECONDS", type=float, default=8.0, help="for each run of the solver (default: 8)")
     add("--export", metavar="DIR", help="write the mig-parted config and the other files of the plan to this folder")
     common.add_formats(parser)
@@ -68,7 +72,7 @@ def _without_snapshot(args: argparse.Namespace) -> MigPlan:
     if not args.gpu or not args.demand:
         mend = "Name a snapshot, or give both, as in --gpu a100-40gb --demand 3g.20gb=1,4g.20gb=1."
         raise InputError("without a snapshot, --gpu and --demand are needed", mend=mend)
-    if args.selector or args.max_drains is not None or args.least_disruption:
+    if args.selector or args.max_drains is not None or args.least_disruption is not None:
         problem = "--selector, --max-drains and --least-disruption are about a snapshot's nodes"
         raise InputError(problem, mend="Name a snapshot, or leave them out.")
     return plan_mig(

@@ -90,4 +90,5 @@ def _tell(pending: Pending, name: str, *, with_fixes: bool, thorough: bool) -> N
 def _fix_words(fix: dict[str, Any]) -> str:
     doubts = {"unknown": "room on nodes is unknown", "after_checks": "admission checks must pass first"}
     effects = "no side effects" if fix["side_effects"] == "none" else fix["side_effects"]
-    return f"{fix['fix']} ({'; '.join(filter(None, (effects, doubts.get(fix['placement']))))})"
+    larger = "" if fix["smallest"] else "--workload may find a smaller fix"
+    return f"{fix['fix']} ({'; '.join(filter(None, (effects, doubts.get(fix['placement']), larger)))})"

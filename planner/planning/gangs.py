@@ -18,6 +18,7 @@ from planner.kube.workloads import TopologyRequest, Workload
 from planner.planning.headroom import BINDS, CLUSTER_QUEUE, REASON, SIZE_CLASS, Doubts, check_limit, enter
 from planner.planning.headroom_jobs import (
     Probes,
+    Since,
     Stop,
     borrows,
     flavors_of,
@@ -110,15 +111,14 @@ class _Search:
         """Without `pods` it asks Kueue alone, which is much cheaper."""
         world = self.world
         with world.trial():
-            mark = len(world.kueue.events)
+            since = Since(world)
             (info,) = submit(world, [self._sized(count)], 1, pods=pods)
             if not has_full_quota(info):
                 return _Try(False, why_no_quota(world, info) if pods else None)
             if not pods:
                 return _Try(True, flavors=tuple(flavors_of(info)))
             nodes = [pod.node for pod in world.pods.of(info) if pod.node and pod.pod_set == self.workers.name]
-            preempts = any(event.kind == "evicted" for event in world.kueue.events[mark:])
-            way = "preempting" if preempts else "borrowing" if borrows(world, info) else "nominal"
+            way = "preempting" if since.victims else "borrowing" if borrows(world, info) else "nominal"
             stop = why_not_running(world, info)
             gpus = None if stop else Verdicts(world).gpus(info)
             return _Try(True, stop, tuple(flavors_of(info)), len(nodes), gpus, way, min(nodes, default=""))

@@ -15,6 +15,7 @@ from planner.kube.workloads import Workload
 from planner.planning.headroom_jobs import (
     Probe,
     Probes,
+    Since,
     Stop,
     Target,
     borrows,
@@ -67,14 +68,18 @@ HEADROOM = Table(
         Column("admitted", "int", "The jobs before the first that does not get quota for all its pods."),
         Column("within_nominal", "int", "Of `admitted`, those within the queue's nominal quota that evict nobody."),
         Column("by_borrowing", "int", "Of `admitted`, those that borrow from the cohort and evict nobody."),
-        Column("by_preempting", "int", "Of `admitted`, those that evict other workloads."),
+        Column("by_preempting", "int", "Of `admitted`, those that evict other workloads, or their pods."),
         BINDS,
         Column("resource", "string", "The resource that binds, if one does."),
         Column("flavor", "string", "The flavor in which it binds."),
         Column("runs_at_least", "int", "The jobs that are sure to run: `runs`, or a lower bound if that is unknown."),
         Column("runs_without_preempting", "int", "Of `runs`, those before the first that evicts a workload."),
         Column("gpus", "float", "Physical GPU equivalents that the jobs in `runs` hold together.", unit="GPUs"),
-        Column("preempted", "int", "The workloads that lose their quota to the jobs in `admitted`."),
+        Column(
+            "preempted",
+            "int",
+            "The workloads and other pods that lose quota or nodes to the jobs in `admitted`.",
+        ),
         Column("waiting", "int", "The workloads that wait in the ClusterQueue already."),
         Column("capped", "bool", "Counting stopped at the limit, so Kueue would admit at least `admitted`."),
         LOCAL_QUEUE,
@@ -254,12 +259,12 @@ def _fill_quietly(
         return []
     admissions, last = quiet
     if (run := next((run for run in runs if run.settles(admissions.pods)), None)) is None:
-        run, events = Run(admissions.pods), world.kueue.events
+        run = Run(admissions.pods)
         with world.trial():
             while run.stop is None and len(run.held) <= len(run.pods):
-                mark = len(events)
+                since = Since(world)
                 (info,) = copies = submit(world, workloads, len(run.held))
-                if any(event.info is not info for event in events[mark:]):
+                if any(event.info is not info for event in since.events) or since.victims:
                     return []
                 if (stop := why_not_running(world, info)) is None:
                     run.held.append(_with_gpus(run.held[-1], world, copies))
@@ -275,25 +280,26 @@ def _fill_quietly(
 
 def _fill(world: World, cell: Headroom, workloads: Sequence[Workload], limit: int) -> list[WorkloadInfo]:
     """Returns the last job's Workloads."""
-    events = world.kueue.events
     ours: set[WorkloadInfo] = set()
     for number in range(limit):
-        mark = len(events)
+        since = Since(world)
         copies = submit(world, workloads, number + 1)
-        evictions = [event for event in events[mark:] if event.kind == "evicted"]
         if refused := next((info for info in copies if not has_full_quota(info)), None):
             cell.admission_stop = why_no_quota(world, refused)
             break
-        if lost := next((event for event in evictions if event.info in ours), None):
+        own = [event for event in since.events if event.info in ours]
+        if lost := next((event for event in own if event.kind == "evicted"), None):
             by = world.owners.id_of(lost.by) if lost.by else "another workload"
             cell.admission_stop = Stop("displaced", f"the next one makes {by} preempt an earlier one")
             break
         ours.update(copies)
-        if evictions:
-            cell.victims.update(event.info.key for event in evictions)
+        if cell.running_stop is None and any(event.kind == "pods_preempted" for event in own):
+            cell.running_stop = Stop("displaced", "the next one makes kube-scheduler preempt pods of an earlier one")
+        if victims := since.victims:
+            cell.victims.update(victims)
             cell.first_preempting = number if cell.first_preempting is None else cell.first_preempting
         borrowing = any(borrows(world, info) for info in copies)
-        cell.ways["preempting" if evictions else "borrowing" if borrowing else "nominal"] += 1
+        cell.ways["preempting" if victims else "borrowing" if borrowing else "nominal"] += 1
         if cell.running_stop is None:
             cell.running_stop = next(filter(None, (why_not_running(world, info) for info in copies)), None)
         if cell.running_stop is None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from planner.admission.cache import NAME_LABEL
+from planner.admission.events import Event
 from planner.admission.explain import Refusal
 from planner.admission.info import WorkloadInfo
 from planner.admission.jobs.plan import JobPlan, is_job_kind, plan_job, plan_pod_group, pod_group_name
@@ -321,3 +322,24 @@ def borrows(world: World, info: WorkloadInfo) -> bool:
     assert info.holding is not None
     queue = world.kueue.cache.forest.queues[info.holding.cluster_queue]
     return any(each and queue.borrows(pair) for pair, each in info.holding.usage.items())
+
+
+class Since:
+    """What has happened in the world since this was made."""
+
+    def __init__(self, world: World) -> None:
+        self._world, self._events, self._pods = world, len(world.kueue.events), len(world.pods.touched)
+
+    @property
+    def events(self) -> list[Event]:
+        return self._world.kueue.events[self._events :]
+
+    @property
+    def victims(self) -> set[str]:
+        """The workloads that Kueue or kube-scheduler preempted, and the pods outside Kueue that the latter did."""
+        pods = self._world.pods
+        gone = (
+            pod for pod in pods.touched[self._pods :] if pod.workload is None and pods.by_key.get(pod.key) is not pod
+        )
+        hit = (event.info.key for event in self.events if event.kind in ("evicted", "pods_preempted"))
+        return {*hit, *(f"Pod {pod.key}" for pod in gone)}

@@ -98,7 +98,7 @@ EVICTIONS = Table(
     "Evictions and the work that they lose",
     [
         *(_HOUR, _JOB, CLUSTER_QUEUE),
-        Column("reason", "string", "Kueue's reason, or `PodsLost` where a pod lost its node."),
+        Column("reason", "string", "Kueue's reason; or `PodPriority` or `PodsLost` where a pod lost its node."),
         Column("by", "string", "The job that preempted it."),
         *(GPUS, LOST),
     ],

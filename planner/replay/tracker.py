@@ -171,6 +171,9 @@ class Tracker:
             self._interrupt(job, event.reason, by.name if by else "", "waiting")
             if event.reason == "PodsReadyTimeout" and job.info.requeue_at is not None:
                 self.clock.set(job, job.info.requeue_at - self.record.origin, "backoff")
+        elif event.kind == "pods_preempted" and job.phase == "running":
+            self._interrupt(job, event.reason, "", "stuck")
+            self._await_pods(job, now, recovering=True)
         elif event.kind in ("finished", "deleted"):
             self._enter(job, "finished" if event.kind == "finished" else "deleted")
             job.ended = self.progressed = now

@@ -1,11 +1,16 @@
 """Each finding has its cause planted, each mend takes its finding away, and a healthy cluster has none."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
 import planner
+from planner.analysis.check import check
 from planner.analysis.findings import CODES
 from planner.errors import InputError
+from planner.planning.mends import confirmed
+from planner.whatif.steps.basic import Wake
 from tests import dra_builders as dra
 from tests.builders import (
     GPU,
@@ -19,6 +24,7 @@ from tests.builders import (
     local_queue,
     manifest,
     node,
+    submit,
     team,
     topology,
 )
@@ -377,3 +383,18 @@ def test_the_command_prints_findings_and_mends(run_planner, tmp_path):
     assert run_planner("check", path, "--json").json()[0]["mend"] == "Correct the name to default."
     mended = yaml.safe_load(run_planner("check", path, "--mend", "missing_flavor").out)
     assert mended["spec"]["resourceGroups"][0]["flavors"][0]["name"] == "default"
+
+
+def test_a_mend_is_tried_and_its_side_effects_are_named():
+    overpromised = cluster(NODES, FLAVOR, team("a", 32)).what_if(submit(job("a/big", 8, pods=3))).after
+    row = overpromised.check().set_index("code").loc["quota_beyond_hardware"]
+    assert row["side_effects"] == "puts more work of a beyond nominal quota"
+    held = cluster(NODES, FLAVOR, team("a", 16, stopPolicy="Hold"), job("a/x"))
+    assert held.check()["side_effects"].tolist() == ["admits a/x"]
+
+
+def test_a_mend_that_leaves_its_finding_is_not_handed_out():
+    world = cluster(NODES, FLAVOR, team("a", 16, stopPolicy="Hold"))._baseline
+    (finding,) = check(world)[0]
+    assert confirmed(world, [finding], finding.code)[0].steps
+    assert not confirmed(world, [replace(finding, steps=(Wake(),))], finding.code)[0].steps

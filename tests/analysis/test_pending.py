@@ -9,6 +9,7 @@ import pytest
 
 import planner
 from planner.errors import InputError
+from tests import builders as b
 from tests.builders import GPU, cluster, flavor, job, manifest, node, pod_spec, team, topology
 from tests.planning.planted_waits import PLANTED, after, applies_every_fix, nodes
 from tests.recordings import case, cases
@@ -23,7 +24,14 @@ REPORTS = [
         "",
         "map DeviceClass gpu.nvidia.com to the quota example.com/gpu",
     ),
-    ("dra-count-charges-small-and-large-alike", 2, "ml/second-small", "waiting_for_quota", "ml/large", "by 1, to 3"),
+    (
+        "dra-count-charges-small-and-large-alike",
+        2,
+        "ml/second-small",
+        "waiting_for_quota",
+        "ml/large",
+        "by the counter memory, to example.com/gpu-memory",
+    ),
     (
         "dra-stale-and-incomplete-pool",
         1,
@@ -269,7 +277,7 @@ def test_the_chart_counts_every_workload(dump):
 def test_the_command_tells_and_prints_rows(run_planner, dump):
     told = run_planner("pending", dump)
     assert told.status == 0
-    assert told.out.startswith("3 workloads waiting: 1 never as configured")
+    assert told.out.startswith("3 workloads waiting (2 pending, 1 holds quota but cannot start): 1 never")
     assert "Fix 1:   uncordon h100-4 (no side effects)" in told.out
     assert [row["fix"] for row in run_planner("pending", dump, "--json", "--no-fixes").json()] == [None] * 3
     assert {
@@ -283,3 +291,10 @@ def test_the_command_hands_a_fix_to_whatif(run_planner, dump, tmp_path):
     changes = json.loads(run_planner("whatif", dump, "--scenario", tmp_path / "fix.yaml", "--json").out)["changes"]
     assert [change["workload"] for change in changes] == ["vision/ablation"]
     assert run_planner("pending", dump, "--manifest", "1").status == 2
+
+
+def test_the_summary_tells_pending_from_stuck():
+    full = b.cluster(b.node("n"), b.flavor(), b.team("a", 16)).what_if(
+        b.submit([b.job(f"a/j{n}", 8) for n in range(4)])
+    )
+    assert full.after.pending.summary().startswith("3 workloads waiting (2 pending, 1 holds quota but cannot start):")

@@ -66,17 +66,33 @@ def deactivated():
     return cluster(nodes(1), flavor(), team("a"), workload)
 
 
-def with_devices(*mappings, selector="", slices=1, claim="gpu"):
-    published = dra.resource_slice("n0", dra.device("g0", model="h100"), slices=slices)
-    template = dra.template("gpu", dra.exactly(selector))
+def with_devices(*mappings, selector="", slices=1, claim="gpu", requests=(), others=(), named=False):
+    """`named` has the job name a ResourceClaim."""
+    published = dra.resource_slice("n0", *others, dra.device("g0", model="h100"), slices=slices)
+    template = dra.template("gpu", *(requests or [dra.exactly(selector)]))
+    if named:
+        template |= {"kind": "ResourceClaim", "spec": template["spec"]["spec"]}
     template["metadata"]["namespace"] = "a"
     quotas = {"default": {"example.com/gpu": 4, "cpu": 100}}
     settings = configuration(resources={"deviceClassMappings": list(mappings)})
     objects = [node("n0", 0), flavor(), team("a", quotas=quotas), dra.device_class(), published, template, settings]
-    return after(objects, job("a/x", 0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": claim}]))
+    field = "resourceClaimName" if named else "resourceClaimTemplateName"
+    return after(objects, job("a/x", 0, resourceClaims=[{"name": "gpu", field: claim}]))
+
+
+def refused(kind, *mappings, **options):
+    return kind, "device_claim_refused", True, lambda: with_devices(*(mappings or [MAPPED]), **options)
 
 
 MAPPED = {"name": "example.com/gpu", "deviceClassNames": ["gpu"]}
+BY_COUNTER = {
+    "name": "example.com/gpu-memory",
+    "deviceClassNames": ["gpu"],
+    "sources": [
+        {"counter": {"name": "memory", "driver": dra.DRIVER, "deviceSelector": {"cel": {"expression": "true"}}}}
+    ],
+}
+IS_H100 = dra.where("model", "h100")
 TWO_POOLS = {name: {GPU: 8, "cpu": 100} for name in ("small", "large")}
 OVERLAPPING = [
     nodes(2, rack="r1"),
@@ -284,6 +300,23 @@ PLANTED = {
         lambda: after([nodes(1), flavor(), team("a")], job("a/x", required=RACK)),
     ),
     "an unmapped device class": ("map_device_class", "device_claim_refused", True, with_devices),
+    "alternatives in a claim": refused(
+        "rewrite_claim, requeue",
+        requests=[[dra.exactly(dra.where("model", "tpu-v9"), name="best"), dra.exactly(name="any")]],
+    ),
+    "a claim for all devices": refused("rewrite_claim, requeue", requests=[dra.exactly(count=0, allocationMode="All")]),
+    "a claim for admin access": refused("rewrite_claim, requeue", requests=[dra.exactly(adminAccess=True)]),
+    "a claim in place of a template": refused("rewrite_claim", named=True),
+    "a broad request before a narrow one": refused(
+        "rewrite_claim",
+        requests=[dra.exactly("true"), dra.exactly(dra.where("model", "a100"))],
+        others=[dra.device("a0", model="a100")],
+    ),
+    "an attribute that one device lacks": refused(
+        "correct_selector, requeue", selector=IS_H100, others=[dra.device("a0")]
+    ),
+    "a misspelt attribute domain": refused("correct_selector, requeue", selector=IS_H100.replace("gpu.", "")),
+    "devices without the counter that is charged": refused("remap_device_class", BY_COUNTER),
     "a half-published pool": ("republish_pool", "no_node_fits", True, lambda: with_devices(MAPPED, slices=2)),
     "a tainted flavor": (
         "tolerate_taint",

@@ -11,6 +11,7 @@ from planner.planning.fixes.remedy import KINDS
 from tests.builders import (
     flavor,
     job,
+    manifest,
     node,
     team,
 )
@@ -95,9 +96,13 @@ def test_a_fix_survives_being_saved(name, tmp_path):
 
 def test_a_search_that_is_cut_short_says_so(monkeypatch):
     monkeypatch.setattr(budget, "TOTAL_WORK", 1)
-    busy = after([nodes(3), flavor(), team("a")], job("a/old", 8), job("a/first", 2), job("a/x", 3))
+    waiting = [job("a/first", 2), job("a/x", 3), job("b/x", 3)]
+    busy = after([nodes(3), flavor(), team("a"), team("b")], job("a/old", 8), job("b/old", 8), *waiting)
     table = busy.pending()
-    assert table["fix"].isna().tolist() == [False, True]
+    assert table["fix"].isna().tolist() == [False, False, True]
+    assert table["smallest"].tolist()[:2] == [False, True]
+    assert table["fix"][0] == table["fix"][1]
+    assert table["side_effects"].tolist()[:2] == ["also admits a/x", "also admits a/first"]
     assert any("stopped early" in caveat.message for caveat in table.attrs["caveats"])
     assert busy.pending(thorough=True)["fix"].notna().all()
 
@@ -130,3 +135,22 @@ def test_every_fix_works_on_a_random_cluster(seed):
     offered = applies_every_fix(after([hardware, TAS if seed % 2 else flavor(), teams, PRIORITIES], *jobs))
     assert offered
     assert all(offered.values())
+
+
+def test_quota_raised_beyond_the_hardware_is_a_side_effect():
+    fixes = after([nodes(2), flavor(), team("a"), team("b", 7)], job("a/old", 8), job("a/x", 4)).pending.fixes("a/x")
+    said = fixes.set_index("kind").loc["raise_quota", "side_effects"]
+    assert said == "leaves 3 nvidia.com/gpu of quota on default unbacked by healthy hardware"
+
+
+def test_a_lender_that_cannot_reclaim_is_named():
+    fixes = PLANTED["a neighbour's lending limit"][-1]().pending.fixes("a/x").set_index("kind")
+    assert fixes.loc["lending_limit", "side_effects"] == "b cannot reclaim what it then lends"
+
+
+def test_pods_that_kube_scheduler_preempts_are_a_side_effect():
+    top = manifest("scheduling.k8s.io/v1", "PriorityClass", "top", value=9)
+    objects = [nodes(1), flavor(), top, team("a", 0), team("b")]
+    fixes = after(objects, job("b/old", 8), job("a/x", 4, priorityClassName="top")).pending.fixes("a/x")
+    fix = fixes.set_index("kind").loc["raise_quota"]
+    assert (fix["preempted"], fix["side_effects"].partition(";")[0]) == (1, "preempts b/old")

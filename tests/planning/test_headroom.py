@@ -349,3 +349,14 @@ def test_the_heat_map_tells_running_from_admitted_and_unknown(dump):
     assert "unknown" in planner.charts.gang_sizes(blind.fit.gangs()).layout.annotations[0].text
     bars = planner.charts.gang_sizes(planner.load(dump).fit.gangs(classes="gpu-1"))
     assert [list(bar.x) for bar in bars.data] == [[8], [8]]
+
+
+@pytest.mark.parametrize("managed", [True, False])
+def test_room_that_kube_scheduler_makes_by_preempting_is_counted_as_that(managed):
+    top = b.manifest("scheduling.k8s.io/v1", "PriorityClass", "top", value=9)
+    old = b.job("b/old", 4) if managed else b.manifest("v1", "Pod", "old", "b", spec=b.pod_spec(4))
+    cluster = b.cluster(nodes(1), b.flavor(), top, b.team("a"), b.team("b")).what_if(b.submit(old)).after
+    row = only(cluster.fit(b.job("a/new", 4, priorityClassName="top"), queues="a"))
+    assert pick(row, "runs", "runs_without_preempting", "by_preempting", "preempted") == (2, 1, 1, 1)
+    gangs = cluster.fit.gangs(b.job("a/new", 4, priorityClassName="top"), queues="a")
+    assert pick(gangs.iloc[0], "pods", "way") == (2, "preempting")

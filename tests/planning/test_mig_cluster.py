@@ -95,14 +95,21 @@ def test_instances_are_merged_for_a_pod_that_needs_a_whole_node():
     assert running(plan.outcome.after) == {"ml/big"}
 
 
-def test_a_drain_that_only_frees_gpus_can_be_declined():
+def test_a_drain_that_only_frees_gpus_has_to_be_asked_for():
     before = cluster(node("a", each=BALANCED), flavor(), queue("team", {resource(SMALL): 4}), jobs(SMALL, 4))
-    plan = before.mig()
+    plan = before.mig(least_disruption=False)
     assert plan.drains() == ["a"]
     assert "Freeing 1 GPU costs 1 drain" in plan.details
     assert plan.nodes().loc[0, "after"] == "1 GPU: 7 x 1g.5gb; 1 GPU: whole (MIG off)"
     assert running(plan.outcome.after) == running(before)
-    assert before.mig(least_disruption=True).labels() == before.mig(max_drains=0).labels() == {}
+    assert before.mig().labels() == before.mig(least_disruption=False, max_drains=0).labels() == {}
+
+
+def test_a_stated_demand_that_the_layouts_serve_already_disturbs_nothing():
+    before = cluster(node("a", each=BALANCED), flavor(), queue("team", {resource(SMALL): 4}), jobs(SMALL, 3))
+    assert before.mig({SMALL: 1}).labels() == {}
+    assert before.mig({SMALL: 1}, least_disruption=False).drains() == ["a"]
+    assert before.mig({SMALL: 2}).layouts().set_index("layout").loc["whole (MIG off)", "gpus"] == 1
 
 
 def test_work_that_cpu_keeps_from_running_is_named_and_not_promised():
@@ -252,7 +259,7 @@ def test_the_plan_for_the_example_runs_more_and_loses_nothing():
     plan = before.mig()
     assert plan.confirmed
     assert running(plan.outcome.before) < running(plan.outcome.after)
-    assert running(before.mig(least_disruption=True).outcome.after) <= running(plan.outcome.after)
+    assert running(before.mig(least_disruption=False).outcome.after) >= running(plan.outcome.after)
 
 
 def test_instances_without_quota_get_it_and_the_layouts_stay():

@@ -196,3 +196,16 @@ def test_a_target_that_cannot_be_met_is_reported_as_that(jobs, options, why):
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         b.cluster(b.node("n"), b.flavor(), b.team("a", 8)).recommend(demand(*together(2)), "1h", **options)
+
+
+def test_nodes_for_a_mostly_idle_fleet_are_explained():
+    cluster = b.cluster(nodes(1), b.flavor(), b.team("a"))
+    said = cluster.recommend(demand(*together(2), ("late", "a", 23, 1, 8)), "1h", seeds=2).summary()
+    assert "Without the nodes, the other changes leave it at" in said
+    assert "The nodes are for the peaks of a" in said
+
+
+def test_seeds_that_are_all_alike_are_not_called_a_check():
+    said = b.cluster(nodes(1), b.flavor(), b.team("a")).recommend(demand(*together(2)), "1h").summary()
+    assert "on this demand alone" in said
+    assert "10 seeds" not in said

@@ -197,3 +197,11 @@ def test_a_replay_leaves_the_cluster_as_it_was_and_repeats_itself():
 def test_bad_input_is_named(job, options, message):
     with pytest.raises(InputError, match=message):
         small().replay(demand(job), **options)
+
+
+def test_a_job_whose_pods_kube_scheduler_preempts_loses_its_work():
+    top = b.manifest("scheduling.k8s.io/v1", "PriorityClass", "top", value=9)
+    cluster = b.cluster(b.node("n"), b.flavor(), top, b.team("a"), b.team("b"))
+    result = cluster.replay(demand(("old", "b", 0, 5, 8), ("new", "a", 2, 0.25, 8, "top")))
+    assert result.evictions()[["job", "reason", "gpu_hours_lost"]].values.tolist() == [["old", "PodPriority", 16]]
+    assert column(result, "end_hours") == {"old": 7.25, "new": 2.25}

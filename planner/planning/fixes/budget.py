@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import heapq
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from planner.analysis.pending import Waiting
 from planner.analysis.pending_causes import EXTERNAL, NEVER, SOON, Diagnosis
+from planner.planning.fixes.remedy import Stage
 from planner.planning.fixes.search import Fix, Search
 from planner.snapshot.collector import collector_paused
 
@@ -25,16 +25,20 @@ class Found(NamedTuple):
 
 
 def find_fixes(diagnosis: Diagnosis, waiting: Sequence[Waiting], *, thorough: bool) -> dict[str, Found]:
-    """A first fix for everyone before a second for anyone; those that can never run first, then by place in line."""
+    """A first fix for everyone before a second for anyone; those that can never run first, then the lines in turn."""
     patience = max(PATIENCE, 4 * TOTAL_WORK // max(len(waiting), 4))
     search = Search(diagnosis, None if thorough else patience)
-    places, turns, attempts = Counter[str](), [], {}
+    turns, attempts = [], {}
+    lines: dict[object, list[str]] = {}
     for each in waiting:
         if each.info is not None and each.cause.outlook not in (SOON, EXTERNAL):
-            hopeless = each.cause.outlook == NEVER
-            places[each.cluster_queue] += not hopeless
-            turns.append((0, 0 if hopeless else places[each.cluster_queue], each.name))
             attempts[each.name] = search.attempts(each.info)
+            if each.cause.outlook == NEVER:
+                turns.append((0, 0, each.name))
+            else:
+                wanted = frozenset(name for pod_set in each.info.demand.pod_sets for name in pod_set.charge)
+                lines.setdefault((each.cluster_queue, wanted), []).append(each.name)
+    turns += [(0, place, name) for line in lines.values() for place, name in enumerate(_ends_first(line), 1)]
     heapq.heapify(turns)
     fixes: dict[str, dict[str, Fix]] = {each.name: {} for each in waiting}
     with collector_paused():
@@ -47,7 +51,34 @@ def find_fixes(diagnosis: Diagnosis, waiting: Sequence[Waiting], *, thorough: bo
                 break
     unfinished = {name for _, _, name in turns}
     unfinished |= {each.name for each in waiting if each.info and each.info.key in search.given_up}
+    lent = _lent(fixes, {each.name for each in waiting if each.state == "pending"})
+    fixes |= {name: {"": lent[name]} for name in unfinished if not fixes[name] and name in lent}
     return {
         name: Found(tuple(sorted(found.values(), key=lambda fix: fix.rank)), name not in unfinished)
         for name, found in fixes.items()
     }
+
+
+def _ends_first(line: Sequence[str]) -> Iterator[str]:
+    """The last, the first, then ever finer halves: what admits one mostly admits all ahead of it too."""
+    yield from dict.fromkeys((line[-1], line[0]))
+    gaps = [(0, len(line) - 1)]
+    for low, high in gaps:
+        if high - low > 1:
+            middle = (low + high) // 2
+            yield line[middle]
+            gaps += [(low, middle), (middle, high)]
+
+
+def _lent(fixes: dict[str, dict[str, Fix]], pending: set[str]) -> dict[str, Fix]:
+    """For each workload, the mildest fix of another that was seen to get it running too."""
+    general = (
+        (owner, fix)
+        for owner, own in fixes.items()
+        for fix in own.values()
+        if owner in pending and all(remedy.stage < Stage.WORKLOAD for remedy in fix.remedies)
+    )
+    lent: dict[str, Fix] = {}
+    for owner, fix in sorted(general, key=lambda pair: pair[1].rank):
+        lent.update((name, fix.lent_to(name, owner)) for name in fix.also_runs if name not in lent)
+    return lent

@@ -3,41 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
 
 from planner.admission.info import WorkloadInfo
+from planner.admission.queues import QueueNode
 from planner.analysis.findings_mends import TYPO, map_class, nearest, quota_name_for
 from planner.analysis.pending_causes import Diagnosis
 from planner.analysis.pending_room import Room
-from planner.kube.dra import ResourceClaimTemplate, ResourceSlice
+from planner.kube.configuration import CelSelector, DeviceClassMapping, DeviceSource, MappingSource, SourceSelector
+from planner.kube.dra import ExactRequest, ResourceClaimTemplate, ResourceSlice
 from planner.kube.strict import plain
+from planner.planning.fixes import claims
 from planner.planning.fixes.nodes import requeue
 from planner.planning.fixes.remedy import Remedy, Stage, apply, simple
 from planner.planning.fixes.workload import rename_template
-from planner.snapshot.devices import device_index
-from planner.whatif.export import cleaned
+from planner.snapshot.devices import device_index, extended_resource_classes
+from planner.snapshot.settings import kueue_settings
 from planner.whatif.scenario import read_step
 from planner.whatif.steps.base import listed
-from planner.whatif.steps.basic import Delete, Reference
+from planner.whatif.steps.configuration import MapDeviceClasses
 from planner.whatif.world import World
 
 _MISSPELT_KEY = re.compile(r"no such key: (\w+)\. Did you mean '(\w+)'")
-_COMPARED_TEXT = re.compile(r"""(==\s*)(['"])([^'"\\]*)\2""")
-
-
-def _template_names(info: WorkloadInfo) -> list[str]:
-    claims = (claim for each in info.demand.pod_sets for claim in each.spec.resource_claims)
-    return list(dict.fromkeys(filter(None, (claim.resource_claim_template_name for claim in claims))))
-
-
-def _templates(world: World, info: WorkloadInfo) -> list[ResourceClaimTemplate]:
-    known = world.snapshot.all(ResourceClaimTemplate)
-    return list(filter(None, (known.get(f"{info.namespace}/{name}") for name in _template_names(info))))
+_MISSING_KEY = re.compile(r"no such key: (\w+)")
+_BY_SOURCE = ("counter_missing", "capacity_missing", "extended_resource", "too_few_devices")
 
 
 def accept_claims(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Remedy]:
@@ -48,70 +40,90 @@ def accept_claims(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Remedy]:
     elif refusal.cause == "dra_disabled":
         step = read_step("feature_gates", {"KueueDRAIntegration": True})
         yield simple("feature_gate", Stage.SETTINGS, "turn the feature gate KueueDRAIntegration on", step)
-    elif refusal.cause == "too_few_devices":
-        yield from correct_selectors(world, info)
-    elif refusal.cause == "selector_error" and (slip := _MISSPELT_KEY.search(refusal.message)):
-        yield from correct_selectors(world, info, {slip[1]: slip[2]})
+    elif refusal.cause in _BY_SOURCE:
+        if refusal.cause == "too_few_devices":
+            yield from claims.correct_selectors(world, info)
+            yield from claims.narrowest_first(world, info)
+        yield from _charge_by_count(diagnosis, info)
+    elif refusal.cause == "selector_error":
+        slip = _MISSPELT_KEY.search(refusal.message)
+        yield from claims.correct_selectors(world, info, {slip[1]: slip[2]} if slip else {})
+        if missing := _MISSING_KEY.search(refusal.message):
+            yield from claims.guard(world, info, missing[1])
+    elif refusal.cause in ("first_available", "allocation_mode_all", "admin_access"):
+        yield from claims.make_exact(world, info)
+    elif refusal.cause == "direct_claim":
+        yield from claims.as_templates(world, info)
     elif refusal.cause == "template_missing":
         known = [
             each.name for each in world.snapshot.all(ResourceClaimTemplate).values() if each.namespace == info.namespace
         ]
-        for wrong in (name for name in _template_names(info) if name not in known):
+        for wrong in (name for name in claims.template_names(info) if name not in known):
             yield from (rename_template(world, info, wrong, name) for name in nearest(wrong, known, TYPO)[:1])
     elif refusal.cause == "class_unmapped":
-        requests = (each.exactly for one in _templates(world, info) for each in one.spec.spec.devices.requests)
         queue = diagnosis.queue_of(info)
-        for name in dict.fromkeys(each.device_class_name for each in requests if each):
+        for name in _classes(world, info):
             if f"DeviceClass {name} " in refusal.message:
                 quota = quota_name_for(world.snapshot, name, queue.group_of if queue else ())
                 words = f"map DeviceClass {name} to the quota {quota}"
                 yield simple("map_device_class", Stage.SETTINGS, words, map_class(world.snapshot, name, quota))
 
 
-def correct_selectors(world: World, info: WorkloadInfo, keys: dict[str, str] | None = None) -> Iterator[Remedy]:
-    """Corrects the `keys`, and texts that no device has to the nearest that one has. Templates are immutable."""
-    devices = [device for each in world.snapshot.all(ResourceSlice).values() for device in each.spec.devices]
-    published = {each.string for device in devices for each in device.attributes.values() if each.string}
-    published |= {each.spec.driver for each in world.snapshot.all(ResourceSlice).values()}
-    for template in _templates(world, info):
-        changes: dict[str, str] = {}
-        written = template.raw or {
-            "apiVersion": template.API_VERSION,
-            "kind": template.kind,
-            "metadata": {"name": template.name, "namespace": template.namespace},
-            "spec": plain(template.spec),
-        }
-        manifest = _with_expressions(cleaned(written), partial(_corrected, published, keys or {}, changes))
-        if changes:
-            gone = Delete(objects=(Reference(kind=template.kind, name=template.name, namespace=template.namespace),))
-            what = listed(f"{new!r} for {old!r}" for old, new in changes.items())
-            yield simple(
-                "correct_selector", Stage.QUEUES, f"recreate {template.title} with {what}", gone, apply(manifest)
-            )
+def _classes(world: World, info: WorkloadInfo) -> list[str]:
+    """The DeviceClasses of its claims, and those behind its extended resources."""
+    requests = (each.exactly for one in claims.templates(world, info) for each in one.spec.spec.devices.requests)
+    backing = extended_resource_classes(world.snapshot)
+    extended = (backing[name].name for each in info.demand.pod_sets for name in each.raw if name in backing)
+    return list(dict.fromkeys((*(each.device_class_name for each in requests if each), *extended)))
 
 
-def _corrected(published: set[str], keys: dict[str, str], changes: dict[str, str], expression: str) -> str:
-    def mend(found: re.Match[str]) -> str:
-        if (
-            found[3] not in published
-            and (alike := nearest(found[3], published, TYPO))
-            and re.fullmatch(r"[-\w .+/]*", alike[0])
-        ):
-            changes[found[3]] = alike[0]
-        return f"{found[1]}{found[2]}{changes.get(found[3], found[3])}{found[2]}"
-
-    for wrong, right in keys.items():
-        expression, count = re.subn(rf"\b{wrong}\b", right, expression)
-        changes.update({wrong: right} if count else {})
-    return _COMPARED_TEXT.sub(mend, expression)
+def _mappings(world: World) -> tuple[DeviceClassMapping, ...]:
+    return kueue_settings(world.snapshot).configuration.resources.device_class_mappings
 
 
-def _with_expressions(value: Any, change: Callable[[str], str], key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {name: _with_expressions(each, change, name) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_with_expressions(each, change) for each in value]
-    return change(value) if key == "expression" else value
+def _remapping(world: World, own: QueueNode | None, old: str, new: str) -> str:
+    """What it costs to charge devices under another name."""
+    queues = (each for each in world.kueue.cache.forest.queues.values() if each is not own)
+    lacking = sorted(each.name for each in queues if old in each.group_of and new not in each.group_of)
+    others = f"; {listed(lacking, 3)} would need a quota of {new} too" if lacking else ""
+    return f"running work keeps its old charge, so the new quota does not count it{others}"
+
+
+def _charge_by_count(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Remedy]:
+    """For devices that lack the counter or capacity by which their class is charged."""
+    world, queue = diagnosis.world, diagnosis.queue_of(info)
+    sized = [each for each in _mappings(world) if each.sources]
+    covered = {*(queue.group_of if queue else ())} - {each.name for each in sized}
+    for name in _classes(world, info):
+        if old := next((each for each in sized if name in each.device_class_names), None):
+            quota = quota_name_for(world.snapshot, name, covered)
+            words = f"charge DeviceClass {name} by count, to the quota {quota}"
+            step = map_class(world.snapshot, name, quota)
+            caution = f"its large and small devices then cost the same; {_remapping(world, queue, old.name, quota)}"
+            yield simple("remap_device_class", Stage.SETTINGS, words, step, caution=caution)
+
+
+def charge_by_size(world: World, queue: QueueNode, resource: str) -> Iterator[Remedy]:
+    """Counted, small partitions use up a quota as fast as large ones. The queue may have one for their counter."""
+    mapping = next((each for each in _mappings(world) if each.name == resource and not each.sources), None)
+    unmapped = sorted(queue.group_of.keys() - {each.name for each in _mappings(world)})
+    if mapping is None:
+        return
+    counters = {
+        (device.driver, counter)
+        for name in mapping.device_class_names
+        for device in claims.matching(world, ExactRequest(name))
+        for use in device.spec.consumes_counters
+        for counter in use.counters
+    }
+    for driver, counter in sorted(counters):
+        for quota in (name for name in unmapped if "/" in name and name.endswith(counter)):
+            selector = SourceSelector(CelSelector(f"device.driver == '{driver}'"))
+            source = MappingSource(counter=DeviceSource(counter, driver, selector))
+            step = MapDeviceClasses(name=quota, device_classes=mapping.device_class_names, sources=(source,))
+            words = f"charge DeviceClass {listed(mapping.device_class_names)} by the counter {counter}, to {quota}"
+            caution = _remapping(world, queue, resource, quota)
+            yield simple("remap_device_class", Stage.SETTINGS, words, step, alone=True, caution=caution)
 
 
 def republish(world: World, room: Room) -> Iterator[Remedy]:

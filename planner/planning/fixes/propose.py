@@ -9,7 +9,7 @@ from planner.admission.queues import QueueNode
 from planner.admission.reasons import Blocker
 from planner.analysis.pending_causes import QUOTA_CAUSES, Diagnosis
 from planner.analysis.pending_room import Room
-from planner.planning.fixes import clearing, devices, nodes, queues, quota, workload
+from planner.planning.fixes import claims, clearing, devices, nodes, queues, quota, workload
 from planner.planning.fixes.remedy import Remedy
 
 Start = list[Remedy]
@@ -122,6 +122,9 @@ def _for_flavor(
         yield from ([remedy] for remedy in quota.cover(diagnosis, info, queue, first))
     elif short := [each for each in blockers if each.cause in QUOTA_CAUSES]:
         yield from quota.more_quota(diagnosis, info, queue, short)
+        yield from (
+            [remedy] for each in short for remedy in devices.charge_by_size(diagnosis.world, queue, each.resource)
+        )
     elif first.cause == "topology":
         if room := diagnosis.rooms.on(info, flavor):
             yield from _for_nodes(diagnosis, info, room)
@@ -136,7 +139,7 @@ def _for_nodes(diagnosis: Diagnosis, info: WorkloadInfo, room: Room) -> Iterator
     if room.uses_devices:
         yield from ([remedy] for remedy in devices.republish(world, room))
         if room.hopeless:
-            yield from ([remedy, nodes.requeue(world, info)] for remedy in devices.correct_selectors(world, info))
+            yield from ([remedy, nodes.requeue(world, info)] for remedy in claims.correct_selectors(world, info))
     if room.level and info.holding is None and int(room.slots.sum()) >= room.wanted > room.fitting_now:
         yield [workload.relax_topology(world, info, room.level)]
     yield from ([remedy] for remedy in nodes.add_nodes(room))

@@ -47,7 +47,12 @@ def _raising(kind: Kind, node: QuotaNode, pair: Pair, base: int, amount: int, is
         resource,
         flavor,
         is_least,
+        caution=f"{node.name} cannot reclaim what it then lends" if kind == "lending_limit" and _is_meek(node) else "",
     )
+
+
+def _is_meek(node: QuotaNode) -> bool:
+    return isinstance(node, QueueNode) and node.spec.preemption.reclaim_within_cohort == "Never"
 
 
 def shortfalls(queue: QueueNode, blockers: Sequence[Blocker]) -> dict[Pair, int]:
@@ -168,7 +173,9 @@ def stop_charging(info: WorkloadInfo, blocker: Blocker) -> Iterator[Remedy]:
         step = read_step("exclude", {"prefixes": [resource]})
         yield simple("exclude_resource", Stage.SETTINGS, f"exclude {resource} from quota, in every queue", step)
     step = read_step("quota_check_strategy", "IgnoreUndeclared")
-    yield simple("ignore_undeclared", Stage.SETTINGS, "set quotaCheckStrategy to IgnoreUndeclared", step)
+    words = "set quotaCheckStrategy to IgnoreUndeclared"
+    caution = "a queue then has no limit on what it does not cover, GPUs included"
+    yield simple("ignore_undeclared", Stage.SETTINGS, words, step, caution=caution)
 
 
 def _preempting(queue: QueueNode, words: str, **policy: Any) -> Remedy:

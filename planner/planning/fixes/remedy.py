@@ -29,6 +29,7 @@ Kind = Literal[
     "correct_selector",
     "tolerate_taint",
     "map_device_class",
+    "rewrite_claim",
     "republish_pool",
     "requeue",
     "exclude_resource",
@@ -42,6 +43,7 @@ Kind = Literal[
     "relax_topology",
     "choose_flavor",
     "raise_quota",
+    "remap_device_class",
     "preemption_policy",
     "move_pods",
     "finish",
@@ -79,6 +81,8 @@ class Remedy:
     """Arithmetic already shows that a smaller amount cannot work."""
     alone: bool = False
     """Not worth combining with other remedies."""
+    caution: str = ""
+    """A side effect that no workload of the snapshot shows."""
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -88,8 +92,10 @@ class Remedy:
         return replace(self, amount=amount, is_least=False)
 
 
-def simple(kind: Kind, stage: Stage, words: str, *steps: Step, flavor: str = "", alone: bool = False) -> Remedy:
-    return Remedy(kind, stage, (words,), lambda _: words, lambda _: steps, flavor=flavor, alone=alone)
+def simple(
+    kind: Kind, stage: Stage, words: str, *steps: Step, flavor: str = "", alone: bool = False, caution: str = ""
+) -> Remedy:
+    return Remedy(kind, stage, (words,), lambda _: words, lambda _: steps, flavor=flavor, alone=alone, caution=caution)
 
 
 def unit_of(resource: str, amount: int) -> int:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from planner.admission.info import WorkloadInfo
+from planner.analysis.backing import backing
 from planner.analysis.pending_causes import Diagnosis
 from planner.errors import InputError
 from planner.planning.fixes.clearing import MOST_CLEARED
-from planner.planning.fixes.effects import Effects, effects_of, newly_blocked
+from planner.planning.fixes.effects import Effects, effects_of, newly_blocked, newly_unbacked
 from planner.planning.fixes.propose import follow_up, ladders
 from planner.planning.fixes.remedy import KINDS, Remedy, Stage, describe, merged, steps_of, unit_of
 from planner.whatif.run import Played, play
@@ -23,6 +24,7 @@ _PLAIN_ROUNDS = 3
 """After these, amounts grow faster than the shortfall, so that a long line ahead takes few trials."""
 _TRIAL_WORK = 400
 """What a trial costs beyond the changes that it makes, counted in such changes."""
+_PROMISING = ("raise_quota", "cover_resource", "create_queue")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,14 @@ class Fix:
     placement: str
     """`placed`; or why placement cannot be confirmed: `unknown`, `no_pods` or `after_checks`."""
     effects: Effects
+    also_runs: tuple[str, ...] = ()
+    """The others that the same trial showed to get quota and nodes."""
+    smallest: bool = True
+
+    def lent_to(self, name: str, owner: str) -> Fix:
+        """The fix of `owner` as one for `name`, which is among `also_runs`."""
+        admitted = tuple(sorted({*self.effects.admitted, owner} - {name}))
+        return replace(self, effects=self.effects._replace(admitted=admitted), placement="placed", smallest=False)
 
     @property
     def words(self) -> str:
@@ -42,7 +52,7 @@ class Fix:
     def rank(self) -> tuple[object, ...]:
         """Harmless before harmful; then by the most intrusive of its changes, their number and their size."""
         worst = max(self.remedies, key=lambda remedy: KINDS.index(remedy.kind))
-        harm = self.effects.harmed if worst.kind != "finish" else len(self.remedies)
+        harm = self.effects.harmed + len(self.effects.restarted) if worst.kind != "finish" else len(self.remedies)
         return worst.kind == "add_nodes", harm > 0, KINDS.index(worst.kind), harm, len(self.remedies), worst.amount
 
 
@@ -62,6 +72,7 @@ class Search:
         self.work = 0
         """Counted, not timed, so that answers do not depend on the machine."""
         self._pods_before = len(self.world.pods.touched)
+        self._backing = backing(self.world)
         self._admitted_by: dict[object, frozenset[str]] = {}
         """Who gets quota under each set of remedies that has been tried, for any workload."""
         self._blocked_by: dict[object, tuple[str, ...]] = {}
@@ -165,7 +176,13 @@ class Search:
         if not (placement := _running(world, info)):
             return None
         ordered = sorted(remedies, key=lambda remedy: (KINDS.index(remedy.kind), remedy.subject))
-        return Fix(tuple(ordered), plan, played, placement, effects)
+        cautions = dict.fromkeys(remedy.caution for remedy in ordered if remedy.caution)
+        if any(remedy.kind in _PROMISING for remedy in remedies):
+            cautions |= dict.fromkeys(newly_unbacked(self._backing, backing(world)))
+        others = {each.info for step in played.events for each in step if each.kind == "admitted"} - {info}
+        running = {world.owners.id_of(each) for each in others if each.admitted and _running(world, each) == "placed"}
+        also_runs = tuple(name for name in effects.admitted if name in running)
+        return Fix(tuple(ordered), plan, played, placement, effects._replace(cautions=tuple(cautions)), also_runs)
 
     def _with_blocked(self, fix: Fix) -> Fix:
         """More quota or room blocks nobody; a change of the rules may."""
@@ -174,8 +191,7 @@ class Search:
         key = _key(fix.remedies)
         if key not in self._blocked_by:
             self._blocked_by[key] = newly_blocked(self.world, fix.plan)
-        effects = fix.effects._replace(blocked=self._blocked_by[key])
-        return Fix(fix.remedies, fix.plan, fix.played, fix.placement, effects)
+        return replace(fix, effects=fix.effects._replace(blocked=self._blocked_by[key]))
 
 
 def _running(world: World, info: WorkloadInfo) -> str:

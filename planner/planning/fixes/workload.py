@@ -100,6 +100,22 @@ def rename_template(world: World, info: WorkloadInfo, wrong: str, name: str) -> 
     return edited(world, info, "correct_selector", f"correct the claim template {wrong} to {name}", _pods(info, change))
 
 
+def use_template(world: World, info: WorkloadInfo, templates: dict[str, str]) -> Remedy:
+    """In place of each ResourceClaim that the pods name."""
+
+    def change(pod: PodSpec) -> PodSpec:
+        claims = tuple(
+            replace(each, resource_claim_name="", resource_claim_template_name=templates[each.resource_claim_name])
+            if each.resource_claim_name
+            else each
+            for each in pod.resource_claims
+        )
+        return replace(pod, resource_claims=claims)
+
+    words = f"name ResourceClaimTemplate {listed(templates.values())} in place of ResourceClaim {listed(templates)}"
+    return edited(world, info, "rewrite_claim", words, _pods(info, change))
+
+
 def relax_topology(world: World, info: WorkloadInfo, level: str) -> Remedy:
     def change(pod_set: PodSet) -> PodSet:
         request = pod_set.topology_request

@@ -49,7 +49,8 @@ Kind = tuple[GpuModel, str]
 @dataclass(frozen=True)
 class Options:
     max_drains: int | None = None
-    least_disruption: bool = False
+    least_disruption: bool | None = None
+    """None: unless a stated demand cannot be served without stopping pods."""
     time_limit: float = TIME_LIMIT
 
 
@@ -64,6 +65,8 @@ def plan_snapshot(world: World, demand: Demand | None, gpu: str, selector: objec
         return Plan(confirmed=ZERO, caveats=scope.caveats)
     with collector_paused():
         search = _Search(world, scope.nodes, stated)
+        if options.least_disruption is None:
+            options = replace(options, least_disruption=stated is None or search.serves_all_undisturbed(options))
         plans: list[Plan] = []
         while len(plans) < ROUNDS:
             if len(plans) == ROUNDS - 1 and all(plan.lost for plan in plans):
@@ -141,6 +144,10 @@ class _Search:
         self._confirm(plan, opened, promised, solution)
         return plan
 
+    def serves_all_undisturbed(self, options: Options) -> bool:
+        solution, _ = self._solve(replace(options, least_disruption=True, max_drains=0))
+        return all(solution.served[ask] >= count for ask, count in self.stated.items())
+
     def price_drains(self, plan: Plan, options: Options) -> None:
         """Fewer GPUs rank above fewer drains, so say what the other order would give."""
         if drains := sum(node.pods > 0 for node in plan.nodes):
@@ -161,7 +168,7 @@ class _Search:
                 {host: len(names) for host, names in alike.items()},
                 asks,
                 max_drains=options.max_drains,
-                least_disruption=options.least_disruption,
+                least_disruption=bool(options.least_disruption),
                 time_limit=options.time_limit,
             )
             opened = {

@@ -98,6 +98,10 @@ class Trials:
                     break
         return found
 
+    def varies(self, seeds: Sequence[Seed]) -> bool:
+        """If not, these seeds check nothing."""
+        return any(self._draw(seed, 1.0).jobs != self._draw(None, 1.0).jobs for seed in seeds)
+
     def steps(self, plan: Plan) -> tuple[Step, ...]:
         if plan not in self._steps:
             with self.supposing(plan):

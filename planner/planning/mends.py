@@ -1,0 +1,82 @@
+"""Running the mends of findings through the engine: do they take the finding away, and what else do they do?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from planner.admission.quota import Pair
+from planner.analysis.check import check
+from planner.analysis.findings import Finding
+from planner.errors import InputError
+from planner.planning.fixes.effects import effects_in
+from planner.whatif.run import run
+from planner.whatif.scenario import ScenarioPlan
+from planner.whatif.steps.base import Step, listed
+from planner.whatif.world import World
+
+MOST_ALONE = 3
+"""More findings of one code are tried together, so that the number of trials does not grow with the fleet."""
+
+
+def steps_of(findings: Iterable[Finding]) -> tuple[Step, ...]:
+    steps = [step for each in findings for step in each.steps]
+    return tuple(step for at, step in enumerate(steps) if step not in steps[:at])
+
+
+def confirmed(world: World, findings: Sequence[Finding], code: str) -> list[Finding]:
+    """Those of the code. Each has its side effects, or loses its steps if they leave the finding standing."""
+    own = [each for each in findings if each.code == code]
+    mendable = [each for each in own if each.steps]
+    before, tried = _tally(findings), {}
+    for group in [mendable] if len(mendable) > MOST_ALONE else [[each] for each in mendable]:
+        after, effects = _try(world, steps_of(group), before)
+        if len(group) > 1:
+            effects = f"with the other mends of {code}: {effects}"
+        mended = _tally(group)
+        for each in group:
+            works = after[_key(each)] <= before[_key(each)] - mended[_key(each)]
+            tried[id(each)] = replace(each, side_effects=effects) if works else replace(each, steps=())
+    return [tried.get(id(each), each) for each in own]
+
+
+_Key = tuple[str, str, str]
+
+
+def _key(finding: Finding) -> _Key:
+    return finding.severity, finding.code, finding.object
+
+
+def _tally(findings: Iterable[Finding]) -> Counter[_Key]:
+    return Counter(map(_key, findings))
+
+
+def _beyond_nominal(world: World) -> Counter[tuple[str, Pair]]:
+    """By queue: what it holds only on loan, or overdrawn."""
+    queues = world.kueue.cache.forest.queues.values()
+    return +Counter(
+        {(each.name, pair): each.usage.get(pair, 0) - own for each in queues for pair, own in each.nominal.items()}
+    )
+
+
+def _try(world: World, steps: tuple[Step, ...], before: Counter[_Key]) -> tuple[Counter[_Key], str]:
+    """The findings after the steps, and their side effects in words."""
+    after: Counter[_Key] = Counter()
+    left, borrowed, exposed = list(steps), _beyond_nominal(world), list[str]()
+
+    def look(_: object) -> None:
+        left.pop()
+        if not left:
+            after.update(_tally(check(world)[0]))
+            exposed.extend(sorted({name for name, _ in _beyond_nominal(world) - borrowed}))
+
+    try:
+        result = run(world, ScenarioPlan(steps=steps), look)
+    except InputError:
+        return before, ""
+    new = [f"{code} on {subject}" for severity, code, subject in after - before if severity != "info"]
+    cautions = [f"causes {listed(new, 3)}"] if new else []
+    cautions += [f"puts more work of {listed(exposed, 3)} beyond nominal quota"] if exposed else []
+    cautions += [] if result.settled else ["sets off preemptions that never settle"]
+    return after, effects_in(result.changes)._replace(cautions=tuple(cautions)).words.replace("also admits", "admits")
