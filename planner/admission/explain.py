@@ -124,9 +124,7 @@ class Explainer:
             return self._parked_although_it_fits(queue, info)
         victims = [victim for victim, _ in Nomination(self.cache, queue, info).attempt({}).victims]
         if victims and all(victim.eviction is not None for victim in victims):
-            detail = (
-                f"it has preempted {self.name_of(victims[0])}, which keeps its quota until a job controller stops it"
-            )
+            detail = f"it has preempted {self.name_of(victims[0])}, which keeps its quota until its job has stopped"
             return Blocker("waiting_for_quota", detail, other=victims[0].key)
         for preemptor, victim in scheduler.loops:
             if preemptor == info.key:

@@ -224,10 +224,6 @@ class Kueue:
             self.journal.put(self.evicted, info.key, info)
             self.record("evicted", info, eviction.reason, self.workloads.get(eviction.by))
 
-    def leave_evicted(self, info: WorkloadInfo) -> None:
-        """Nothing stops its pods, so its reservation stays."""
-        self.journal.pop(self.evicted, info.key)
-
     def _recharge(self, info: WorkloadInfo) -> None:
         """Kueue charges a reservation only while its workload is active."""
         holding = info.holding

@@ -111,8 +111,6 @@ def _workload(world: World, info: WorkloadInfo) -> Workload:
         pods = list(world.pods.of(info))
         ready = info.pods_ready or (world.pods_known and bool(pods) and all(pod.node for pod in pods))
         held = {"QuotaReserved": True, "Admitted": info.admitted, "PodsReady": ready}
-        if info.eviction is not None:
-            conditions.append(Condition("Evicted", "True", info.eviction.reason, "", since))
         conditions += (Condition(kind, "True", kind, "", since) for kind, holds in held.items() if holds)
         status = replace(status, admission=Admission(holding.cluster_queue, tuple(map(_assignment, holding.pod_sets))))
     elif info.queued_in and world.kueue.cache.state(info.queued_in).pending.is_parked(info):

@@ -45,8 +45,6 @@ class Jobs:
         self.runner, self.caveats = runner, caveats
         self.kueue, self.pods, self.owners, self.journal = runner.kueue, runner.pods, runner.owners, runner.journal
         self.without_workload: dict[Name, WithoutWorkload] = {}
-        self.unattended: dict[str, None] = {}
-        """The keys of the Workloads that have no job. Nothing stops one that is evicted, so it keeps its quota."""
         self._groups: dict[str, dict[str, Pod]] = {}
 
     def submit(self, workload: Workload) -> WorkloadInfo:
@@ -63,17 +61,15 @@ class Jobs:
         self.runner.stop(info)
         self.kueue.remove(info, how)
         self.owners.disown(info)
-        self.journal.pop(self.unattended, info.key)
         self.journal.put(self.owners.changed, ("Workload", info.key), None)
         if how == "finished":
             self.journal.put(self.owners.finished, ("Workload", info.key), None)
 
     def stop_evicted(self, info: WorkloadInfo) -> None:
-        """A job is suspended and queues again. A plain Pod is deleted, and only a controller brings another."""
-        is_cancelled = not info.admitted and info.eviction is not None and info.eviction.reason.endswith("Stopped")
-        if info.key in self.unattended and not is_cancelled:
-            self.kueue.leave_evicted(info)
-            return
+        """A job is suspended and queues again. A plain Pod is deleted, and only a controller brings another.
+
+        Kueue itself never clears the reservation of a bare Workload: we take it that whoever created it does.
+        """
         self.runner.stop(info)
         owner = info.workload.owner
         pod = self.owners.get("Pod", f"{info.namespace}/{owner.name}") if owner and owner.kind == "Pod" else None
@@ -292,8 +288,6 @@ class Jobs:
             workload = replace(workload, metadata=metadata)
         if not workload.finished:
             self.submit(workload)
-            if workload.owner is None:
-                self.journal.put(self.unattended, workload.key, None)
 
     def _delete_workload(self, info: WorkloadInfo) -> None:
         """The job, if there is one, is stopped and gets a new Workload."""

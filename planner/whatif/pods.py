@@ -255,6 +255,6 @@ class Pods:
         flavors = set(cache.topology.flavors_on(index.nodes[index.position[node]])) if node in index.position else None
         if flavors:
             self.kueue.scheduler.wake_for_nodes()
-            for queue in cache.forest.queues.values():
-                if not flavors.isdisjoint(queue.topology_levels):
-                    self.kueue.retry(queue.name)
+            for flavor in flavors:
+                for name in cache.forest.by_topology_flavor.get(flavor, set()).difference(self.kueue.retries):
+                    self.kueue.retry(name)

@@ -144,8 +144,6 @@ class World:
         for _, workload in sorted(snapshot.all(Workload).items()):
             if not workload.finished:
                 self.owners.adopt(kueue.add(workload))
-                if workload.owner is None:
-                    self.jobs.unattended[workload.key] = None
         kueue.park_as_recorded()
         unsubmitted: list[KubeObject] = list(read_pods(snapshot, self.pods, self.owners))
         hosts = self._hosts()
