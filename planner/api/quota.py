@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from planner.analysis.cells import readable
 from planner.analysis.quota import QuotaLedger, quota_ledger
+from planner.analysis.quota_overlap import overlaps
 from planner.analysis.quota_tables import FLAVORS, QUOTA, TREE, flavor_rows, quota_rows, tree_rows
 from planner.analysis.supply import Supply
 from planner.errors import InputError, suggest
@@ -58,7 +59,8 @@ class Quota:
         rows = self._gpu_rows()
         if rows.empty and not self._cluster.snapshot.lists("ClusterQueue"):
             return dict.fromkeys(_SUMMED)
-        return {name: _sum(rows[name] * rows["gpus_per_unit"]) for name in _SUMMED}
+        # None of a unit of unknown size is still no GPU.
+        return {name: _sum((rows[name] * rows["gpus_per_unit"]).mask(rows[name].fillna(1) == 0, 0)) for name in _SUMMED}
 
     def summary(self, resource: str | None = None) -> str:
         """The totals in words: of all GPU quota in physical GPUs, or of one resource in its own units."""
@@ -71,7 +73,7 @@ class Quota:
             return "The snapshot lacks ClusterQueues, so the quota is unknown."
         totals = self.totals()
         if totals["nominal"] is None:
-            return "How many GPUs the quota stands for is unknown."
+            return "How many GPUs the quota stands for is unknown: no known hardware gives its size."
         if not totals["nominal"]:
             return "No queue has GPU quota."
         return " ".join([f"Quota for {_gpus(totals['nominal'])}: {_told(totals)}.", *self._reservations()])
@@ -96,6 +98,12 @@ class Quota:
             yield f"Work that reaches no ClusterQueue waits for {_gpus(float(gpus))} besides."
         if not world.snapshot.lists("Node"):
             yield "Without Nodes, a MIG instance or time slice that is offered as a GPU counts as a whole one."
+        if unsized := sorted(set(rows.loc[rows["gpus_per_unit"].isna() & (rows["nominal"] > 0), "flavor"])):
+            yield f"Quota on {listed(unsized)} is left out, as no known hardware gives its size."
+        if twice := sorted(
+            {name for each in overlaps(world).values() for name in each.partial} & set(rows["resource"])
+        ):
+            yield f"Some GPUs are charged as {listed(twice)} and under another name too, so they count twice."
         supply = Supply.of(world.snapshot)
         partial = rows.loc[rows["gpus_per_unit"].fillna(1) != 1, "resource"]
         if averaged := sorted(filter(supply.is_derived, set(partial))):

@@ -48,7 +48,8 @@ def check_fields(manifest: Manifest) -> None:
         check_keys(manifest)
     except InputError as error:
         metadata = manifest.get("metadata")
-        name = metadata.get("name", "") if isinstance(metadata, dict) else ""
+        parts = [metadata.get(key) for key in ("namespace", "name")] if isinstance(metadata, dict) else []
+        name = "/".join(str(part) for part in parts if part)
         raise error.within(object=f"{manifest.get('kind')} {name}".strip()) from None
 
 

@@ -9,6 +9,7 @@ import planner
 from planner.errors import InputError
 from planner.kube.decode import to_object
 from tests import forms
+from tests.recordings import MIXED_FLEET
 
 LIST_JSON = forms.path("list-json")
 FORMS = sorted(path.name for path in forms.path("").iterdir() if path.is_dir())
@@ -139,3 +140,16 @@ def test_thousands_of_gpus_on_one_node_are_refused_rather_than_cut():
         to_object(node)
     with pytest.raises(InputError, match="too many for one node"):
         planner.Scenario().add_nodes(gpus=8000, cpu=1, memory="1Gi")
+
+
+def test_a_fault_in_a_configuration_names_the_users_file(run_planner, write):
+    text = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\nresources: {excludeResourcePrefix: [a]}"
+    result = run_planner("whatif", LIST_JSON, "-f", write(text))
+    assert (result.status, "file.yaml: Configuration: resources: unknown key" in result.err) == (2, True)
+
+
+def test_no_quota_of_a_device_that_a_flavor_lacks_is_no_gpus():
+    quota = planner.load(MIXED_FLEET).quota
+    assert quota.totals()["locked"] == 0
+    assert "left out" not in quota.summary()
+    assert "example.com/mig-slice counts as its flavor's mean" in quota.summary()

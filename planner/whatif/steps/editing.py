@@ -36,7 +36,11 @@ def applying(context: Context, manifests: Iterable[tuple[Manifest, str]]) -> Exp
         if item is None:
             parts.append(_not_modelled(manifest))
         elif holds_configuration(item):
-            parts.append(replacing_configuration(context.snapshot, item))
+            try:
+                parts.append(replacing_configuration(context.snapshot, item))
+            except InputError as error:  # It names the ConfigMap that the user's manifest was put into.
+                error.file, error.object = source, title_of(manifest)
+                raise
         else:
             parts.append(Expansion((Apply(item, manifest),)))
     return Expansion.joined(parts)
