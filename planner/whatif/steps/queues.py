@@ -75,7 +75,7 @@ class SetQuota(Step, frozen=True, kw_only=True):
         if zeros:
             message = (
                 f"{action.object.title} gets a nominal quota of 0 for {listed(zeros)}, "
-                "as each flavor of a resource group must list each of its resources."
+                "unless a later step sets them: each flavor of a resource group must list each of its resources."
             )
             caveats += (Caveat("inferred", action.object.title, message),)
         if self.cohort and not context.snapshot.lists("Cohort"):
