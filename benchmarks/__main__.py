@@ -77,8 +77,11 @@ def _measure(name: str, size: Size | None, args: argparse.Namespace) -> Measurem
     command = [sys.executable, "-m", "benchmarks.rows", name]
     if size:
         command.append(str(_fleet_file(size, ROWS[name].form, args.cache)))
+    # An installed package has its bytecode, whatever this shell's settings.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    env.setdefault("PYTHONPYCACHEPREFIX", str(args.cache.resolve() / "bytecode"))
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, cwd=ROOT, stdout=pipe, stderr=pipe, text=True, process_group=0) as child:
+    with subprocess.Popen(command, cwd=ROOT, env=env, stdout=pipe, stderr=pipe, text=True, process_group=0) as child:
         try:
             out, err = child.communicate(timeout=args.timeout)
         except subprocess.TimeoutExpired:

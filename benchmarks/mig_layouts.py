@@ -75,7 +75,7 @@ def main() -> None:
     cluster = planner.load(fleet(args.gpus, chance))
     print(cluster)
     timed("snapshot, with the engine's check", cluster.mig)
-    timed("the same, least disruption first", lambda: cluster.mig(least_disruption=True))
+    timed("the same, fewest GPUs first", lambda: cluster.mig(least_disruption=False))
 
 
 if __name__ == "__main__":

@@ -45,8 +45,7 @@ class Cache:
             journal.set(self, "rules", rules)
             journal.set(self, "forest", Forest(snapshot, rules, self.state))
         journal.set(self, "snapshot", snapshot)
-        self.topology.follow(snapshot)
-        journal.on_undo(self.topology.follow, before)
+        journal.on_undo(self.topology.follow(snapshot))
 
     def hold(self, info: WorkloadInfo, holding: Holding) -> None:
         self.journal.set(info, "holding", holding)

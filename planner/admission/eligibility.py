@@ -19,6 +19,22 @@ def ineligibility(
     return queue.memo.eligibility[key]
 
 
+def awaited_flavor(queue: QueueNode, pod_set: PodSetDemand, resource: str, topology: bool) -> str:
+    """The flavor that a waiting pod set is counted on: the first that could ever hold it, else the nearest to that."""
+    group = queue.group_of.get(resource)
+    if group is None or not group.flavors:
+        return ""
+    asked = {name: each * pod_set.count for name, each in pod_set.charge.items() if each and name in group.covered}
+
+    def distance(flavor: str) -> tuple[bool, bool, bool]:
+        if flavor not in queue.flavors or ineligibility(queue, pod_set, group, flavor, topology):
+            return True, True, True
+        most = {name: queue.potential((flavor, name)) for name in asked}
+        return False, not all(most.values()), any(most[name] < each for name, each in asked.items())
+
+    return min(group.flavors, key=distance)
+
+
 def _check(queue: QueueNode, pod_set: PodSetDemand, group: FlavorGroup, name: str, topology: bool) -> Blocker | None:
     flavor = queue.flavors[name].spec
     if topology and (mismatch := _topology_mismatch(queue, pod_set, group, name)):

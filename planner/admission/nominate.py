@@ -35,10 +35,16 @@ def precheck(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> Blocker | No
 
 
 class Nomination:
-    """Leaves the cache as it found it. With `as_if_empty` it asks whether the workload could ever fit."""
+    """Leaves the cache as it found it. With `as_if_empty` it asks whether the workload could ever fit.
 
-    def __init__(self, cache: Cache, queue: QueueNode, info: WorkloadInfo, *, as_if_empty: bool = False) -> None:
+    A caller that knows the workload to have no candidates can spare the search for victims with `may_evict`.
+    """
+
+    def __init__(
+        self, cache: Cache, queue: QueueNode, info: WorkloadInfo, *, as_if_empty: bool = False, may_evict: bool = True
+    ) -> None:
         self.cache, self.queue, self.info, self.as_if_empty = cache, queue, info, as_if_empty
+        self._preempts = queue.preempts and may_evict
         self._for_one_pair: dict[tuple[Pair, int], list[Victim]] = {}
 
     def attempt(self, cursor: Cursor, pinned: dict[int, PodSetHolding] | None = None) -> Assignment:
@@ -73,7 +79,7 @@ class Nomination:
         complete = len(assignment.pod_sets) == len(self.info.demand.pod_sets)
         if assignment.mode is not Mode.NO_FIT and complete and self.cache.rules.topology:
             self._add_topology(assignment)
-        if assignment.mode is Mode.PREEMPT and self.queue.preempts:
+        if assignment.mode is Mode.PREEMPT and self._preempts:
             # Kueue leaves the `pods` charge out of the preemption's fit test.
             requests = {pair: each for pair, each in assignment.usage.items() if each and pair[1] != "pods"}
             if len(requests) == 1 and requests.keys() == assignment.contested and not assignment.topology_requests:
@@ -91,7 +97,7 @@ class Nomination:
         return [(queues[holding.cluster_queue], holding.usage) for holding in held if holding]
 
     def _oracle(self, pair: Pair, requested: int) -> list[Victim]:
-        if not self.queue.preempts:
+        if not self._preempts:
             return []
         if (pair, requested) not in self._for_one_pair:
             search = Search(self.cache, self.queue, self.info, {pair: requested}, frozenset((pair,)))
@@ -108,14 +114,14 @@ class Nomination:
         requests = assignment.topology_requests
         if not requests:
             return
+        topology, info = self.cache.topology, self.info
         if assignment.mode is Mode.FIT and not self.as_if_empty:
-            placed = self.cache.topology.place(requests)
+            placed = topology.place(requests) if info.checks else topology.place_now(requests, info.demand)
             if not isinstance(placed, PlacementFailure):
                 self._adopt(assignment, placed)
                 return
             assignment.mode = Mode.PREEMPT
             self._note_failure(assignment, placed)
-        topology, info = self.cache.topology, self.info
         placed = (
             topology.place(requests, empty=True) if info.checks else topology.place_when_empty(requests, info.demand)
         )

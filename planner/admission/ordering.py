@@ -37,12 +37,16 @@ def in_order(entries: list[Entry], rules: Rules) -> Iterator[Entry]:
             yield from _tournament(root, members, rules)
     else:
         for entry in entries:
-            entry.rank = (entry.assignment.borrow_height, *_seniority(entry, rules))
+            entry.rank = classic_rank(entry.assignment.borrow_height, entry.info, rules)
         yield from sorted(entries, key=lambda entry: (entry.rank, entry.info.uid))
 
 
+def classic_rank(borrow_height: int, info: WorkloadInfo, rules: Rules) -> Rank:
+    return (borrow_height, -info.priority if rules.priority_sorting else 0, info.queue_time)
+
+
 def _seniority(entry: Entry, rules: Rules) -> Rank:
-    return (-entry.info.priority if rules.priority_sorting else 0, entry.info.queue_time)
+    return classic_rank(0, entry.info, rules)[1:]
 
 
 def _fair_rank(entry: Entry, node: QuotaNode, rules: Rules) -> Rank:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
+from heapq import heapify, heappop, heappush
 
 from planner.admission.info import WorkloadInfo
 from planner.snapshot.journal import Journal
@@ -36,6 +37,10 @@ class PendingQueue:
         self._parked_alone: dict[str, WorkloadInfo] = {}
         self._failed_shapes: set[Shape] = set()
         self.sticky: WorkloadInfo | None = None
+        self._local_queues: set[str] = set()
+        """Every one that ever had a line here."""
+        self._fronts: list[tuple[int, float, str, str, LineKey]] | None = None
+        """The heap's lines by their first workloads, built on demand. Outdated entries are dropped at the top."""
 
     def __iter__(self) -> Iterator[WorkloadInfo]:
         for lines in (self.heap, self._parked):
@@ -56,7 +61,7 @@ class PendingQueue:
             return None
         sticky = self.sticky if self.sticky is not None and not self.is_parked(self.sticky) else None
         if local_queue_usage is None:
-            return sticky or min(self.heap.values())[0][-1]
+            return sticky or self._first()
         firsts = [line[0][-1] for line in self.heap.values()] + ([sticky] if sticky else [])
         return min(firsts, key=lambda info: (local_queue_usage(info.local_queue), info is not sticky, ranked(info)[:4]))
 
@@ -66,7 +71,11 @@ class PendingQueue:
         parked = key in self._parked or (
             key not in self.heap and key[0] in self._failed_shapes and not even_if_shape_failed
         )
-        insort((self._parked if parked else self.heap).setdefault(key, []), ranked(info))
+        line = (self._parked if parked else self.heap).setdefault(key, [])
+        insort(line, ranked(info))
+        self._local_queues.add(info.local_queue)
+        if line[0][-1] is info:
+            self._note_front(key)
 
     def remove(self, info: WorkloadInfo) -> None:
         self._save()
@@ -87,22 +96,23 @@ class PendingQueue:
     def park_shape(self, info: WorkloadInfo) -> None:
         """Park it with every equivalent workload, those that arrive before the next retry event included."""
         self._save()
-        shape = _line_key(info)[0]
+        shape = (info.priority, info.demand.shape)
         self._failed_shapes.add(shape)
-        for key in [key for key in self.heap if key[0] == shape]:
-            self._parked[key] = self.heap.pop(key)
+        for local_queue in self._local_queues:
+            if line := self.heap.pop((shape, local_queue), None):
+                self._parked[shape, local_queue] = line
 
     def park_all(self) -> None:
         self._save()
         self._failed_shapes.update(key[0] for key in self.heap)
         self._parked.update(self.heap)
-        self.heap = {}
+        self.heap, self._fronts = {}, None
 
     def retry(self) -> None:
         self._save()
         self._failed_shapes = set()
         self.heap.update(self._parked)
-        self._parked = {}
+        self._parked, self._fronts = {}, None
         alone, self._parked_alone = self._parked_alone, {}
         for info in alone.values():
             self.push(info)
@@ -111,9 +121,27 @@ class PendingQueue:
         key = _line_key(info)
         lines = self.heap if key in self.heap else self._parked
         line = lines[key]
-        del line[bisect_left(line, ranked(info)[:4])]
+        position = 0 if line[0][-1] is info else bisect_left(line, ranked(info)[:4])
+        del line[position]
         if not line:
             del lines[key]
+        elif position == 0:
+            self._note_front(key)
+
+    def _note_front(self, key: LineKey) -> None:
+        if self._fronts is not None and (line := self.heap.get(key)):
+            heappush(self._fronts, (*line[0][:4], key))
+
+    def _first(self) -> WorkloadInfo:
+        fronts = self._fronts
+        if fronts is None:
+            fronts = self._fronts = [(*line[0][:4], key) for key, line in self.heap.items()]
+            heapify(fronts)
+        while True:
+            line = self.heap.get(fronts[0][4])
+            if line and line[0][:4] == fronts[0][:4]:
+                return line[0][-1]
+            heappop(fronts)
 
     def _save(self) -> None:
         journal = self._journal
@@ -125,5 +153,6 @@ class PendingQueue:
                 "_parked_alone": dict(self._parked_alone),
                 "_failed_shapes": set(self._failed_shapes),
                 "sticky": self.sticky,
+                "_fronts": None,
             }
             journal.on_undo(self.__dict__.update, state)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from planner.admission.info import WorkloadInfo
@@ -16,6 +17,7 @@ from planner.snapshot.journal import Journal
 from planner.snapshot.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from planner.admission.assignment import Assignment
     from planner.admission.reasons import Blocker
     from planner.admission.screening import Option
 
@@ -59,6 +61,7 @@ class Memo:
 
     eligibility: dict[object, Blocker | None] = field(default_factory=dict)
     options: dict[object, tuple[Option, ...] | None] = field(default_factory=dict)
+    first_choices: dict[object, Assignment] = field(default_factory=dict)
 
 
 def _memos(_: Snapshot) -> dict[object, Memo]:
@@ -177,6 +180,15 @@ class Forest:
         for root in self.roots:
             root.seal(root)
             self.members[root] = [node for node in root.walk() if isinstance(node, QueueNode)]
+
+    @cached_property
+    def by_topology_flavor(self) -> dict[str, set[str]]:
+        """The names of the ClusterQueues that list each."""
+        found: dict[str, set[str]] = {}
+        for queue in self.queues.values():
+            for flavor in queue.topology_levels:
+                found.setdefault(flavor, set()).add(queue.name)
+        return found
 
     def _link(self, node: QuotaNode, parent: str) -> None:
         if parent:

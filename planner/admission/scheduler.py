@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from planner.admission.bystanders import without_bystanders
 from planner.admission.cycle import Decisions, decide
 from planner.admission.info import Cursor, Eviction, WorkloadInfo
 from planner.admission.nominate import Nomination, precheck
 from planner.admission.ordering import Entry
 from planner.admission.queues import QueueNode
 from planner.admission.quota import QuotaNode
-from planner.admission.screening import park_if_none_can_act
+from planner.admission.screening import Outlook, park_if_none_can_act
 from planner.admission.ties import Ties
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Scheduler:
         """A measure of work."""
         self.blocked: dict[str, None] = {}
         """The queues whose heads fit, but wait for other workloads' pods to be ready."""
+        self._outlook = Outlook(self.cache)
         self._awake: dict[str, None] = {}
         self._watching_nodes: dict[str, None] = {}
         """Queues whose heads stay in the heap and ask for topology, and so meet other trees on shared nodes."""
@@ -57,9 +59,11 @@ class Scheduler:
         seen: dict[QuotaNode, set[object]] = {}
         awake = self._roots(self.journal.drain(self._awake) | self.journal.drain(self.blocked))
         witness: WorkloadInfo | bool = True
+        self._outlook = Outlook(self.cache)
         while awake:
             if self._worth_screening(witness):
-                witness = park_if_none_can_act(self.cache, list(awake | self._roots(self._watching_nodes))) or False
+                roots = list(awake | self._roots(self._watching_nodes))
+                witness = park_if_none_can_act(self._outlook, roots) or False
             heads = {root: found for root in awake if (found := self._heads(root))}
             if any(queue.topology_levels for found in heads.values() for queue, _ in found):
                 heads |= {root: self._heads(root) for root in self._roots(self._watching_nodes) if root not in heads}
@@ -78,12 +82,20 @@ class Scheduler:
                 for root in heads
                 if root not in progressed and self._signature(self._heads(root)) not in seen[root]
             }
+        # Kueue takes these heads round their flavors for ever, so where a scan stands at the next event is chance.
+        for root in seen:
+            for _, head in self._heads(root):
+                if head.cursor:
+                    self.journal.set(head, "cursor", None)
 
     def _worth_screening(self, witness: WorkloadInfo | bool) -> bool:
-        """At first, and then whenever the workload that could last act has left the heap."""
+        """At first, and then whenever the workload that could last act has left the heap or lost its chance."""
         if isinstance(witness, bool):
             return witness
-        return not witness.queued_in or self.cache.state(witness.queued_in).pending.is_parked(witness)
+        if not witness.queued_in or self.cache.state(witness.queued_in).pending.is_parked(witness):
+            return True
+        queue = self.cache.forest.queues[witness.queued_in]
+        return not witness.cursor and self._outlook.surely_refused(queue, witness)
 
     def _roots(self, cluster_queues: dict[str, None]) -> dict[QuotaNode, None]:
         queues = self.cache.forest.queues
@@ -100,7 +112,7 @@ class Scheduler:
         ]
 
     def _signature(self, heads: list[tuple[QueueNode, WorkloadInfo]]) -> object:
-        return tuple((info.key, tuple(info.cursor[0].items()) if info.cursor else None) for _, info in heads)
+        return tuple([(info, *info.cursor[0].items()) if info.cursor else info for _, info in heads])
 
     def _cursor(self, queue: QueueNode, info: WorkloadInfo) -> Cursor:
         if info.cursor is None or not self.cache.rules.fungibility:
@@ -111,7 +123,7 @@ class Scheduler:
     def _cycle(self, heads: list[tuple[QueueNode, WorkloadInfo]]) -> dict[QuotaNode, None]:
         """Returns the trees in which something was admitted, evicted or parked."""
         progressed: dict[QuotaNode, None] = {}
-        entries = []
+        tried = []
         for queue, info in heads:
             self.journal.set(queue.state, "cycle", queue.state.cycle + 1)
             self.journal.pop(self._watching_nodes, queue.name)
@@ -120,16 +132,28 @@ class Scheduler:
                     queue.state.pending.park(info)
                     progressed[queue.root] = None
                 continue
-            self.nominations += 1
-            self.cache.tied_cohorts = None
-            entries.append(Entry(info, queue, Nomination(self.cache, queue, info).attempt(self._cursor(queue, info))))
-            if self.cache.tied_cohorts and entries[-1].assignment.victims:
-                self.ties.between_cohorts(info, *self.cache.tied_cohorts)
+            tried.append((queue, info))
+        entries, bystanders = without_bystanders(self._outlook, tried, self._nominate)
         decisions = decide(self.cache, entries)
+        decisions.refused += bystanders
+        for root in {entry.queue.root for entry in (*decisions.admit, *decisions.preempt)}:
+            self._outlook.forget(root)
+        if decisions.admit and self.cache.rules.block_admission:
+            # Pods start before each admission, and may end workloads of any tree.
+            self._outlook = Outlook(self.cache)
         for winner, loser in decisions.ties:
             self.ties.between_heads(winner, loser)
         progressed.update((entry.queue.root, None) for entry in self._carry_out(decisions))
         return progressed
+
+    def _nominate(self, queue: QueueNode, info: WorkloadInfo) -> Entry:
+        self.nominations += 1
+        self.cache.tied_cohorts = None
+        may_evict = self._outlook.may_evict(queue, info)
+        assignment = Nomination(self.cache, queue, info, may_evict=may_evict).attempt(self._cursor(queue, info))
+        if self.cache.tied_cohorts and assignment.victims:
+            self.ties.between_cohorts(info, *self.cache.tied_cohorts)
+        return Entry(info, queue, assignment)
 
     def _carry_out(self, decisions: Decisions) -> list[Entry]:
         done = [entry for entry in decisions.admit if self._admit(entry)]
@@ -147,10 +171,11 @@ class Scheduler:
         return done
 
     def _admit(self, entry: Entry) -> bool:
-        # The API server refuses an admission that lacks a pod set, and Kueue tries it again for ever.
+        # The API server refuses an admission that lacks a pod set. Kueue keeps trying, but the next workloads get
+        # their turn.
         if len(entry.assignment.pod_sets) < len(entry.info.demand.pod_sets):
-            self._keep_in_heap(entry)
-            return False
+            entry.queue.state.pending.park(entry.info)
+            return True
         if self.cache.rules.block_admission and not self.all_pods_ready():
             self.journal.put(self.blocked, entry.queue.name, None)
             return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ MOST_DOUBTFUL = 0.25
 
 class Option(NamedTuple):
     flavor: str
+    position: int
+    """In the resource group."""
     requests: tuple[tuple[Pair, int], ...]
 
 
@@ -50,8 +53,8 @@ def _options(cache: Cache, queue: QueueNode, demand: Demand) -> tuple[Option, ..
         return None
     (group,) = groups
     return tuple(
-        Option(flavor, tuple(((flavor, name), each) for name, each in requests.items() if each))
-        for flavor in group.flavors
+        Option(flavor, position, tuple(((flavor, name), each) for name, each in requests.items() if each))
+        for position, flavor in enumerate(group.flavors)
         if not ineligibility(queue, pod_set, group, flavor, cache.rules.topology)
     )
 
@@ -64,26 +67,137 @@ def prepare_screening(cache: Cache) -> None:
 
 def could_ever_fit(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> bool:
     """True proves that it would be admitted to an empty cluster. False proves nothing."""
-    pod_set = info.demand.pod_sets[0]
-    for flavor, requests in options(cache, queue, info.demand) or ():
+    found = False
+    for flavor, _, requests in options(cache, queue, info.demand) or ():
         for pair, each in requests:
             if each > queue.potential(pair):
                 break
         else:
-            if not cache.rules.topology or not (pod_set.explicit_topology or queue.topology_only):
-                return True
-            if flavor in queue.topology_levels and not (queue.checks or info.checks):
-                request = topology_request(info, pod_set, flavor, pod_set.count)
-                if not isinstance(cache.topology.place_when_empty([request], info.demand), PlacementFailure):
-                    return True
-    return False
+            found = bool(_has_domains(cache, queue, info, flavor, empty=True))
+            # A scan that stops at each flavor with quota needs one with domains. One that passes over flavors may
+            # settle on any, so it needs them all.
+            if found != (queue.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"):
+                break
+    return found
 
 
-def park_if_none_can_act(cache: Cache, roots: list[QuotaNode]) -> WorkloadInfo | None:
+def maybe_hopeless(cache: Cache, waiting: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:
+    """All but those that are queued, and proven to be admitted to an empty cluster."""
+    open_to: dict[str, QueueNode | None] = {}
+    for info in waiting:
+        if info.queued_in and not (info.checks or info.demand.invalid):
+            if info.local_queue not in open_to:
+                queue = cache.forest.queues.get(info.queued_in)
+                is_open = queue and not queue.inactive and cache.selects(queue.spec.namespace_selector, info.namespace)
+                open_to[info.local_queue] = queue if is_open else None
+            if (queue := open_to[info.local_queue]) and could_ever_fit(cache, queue, info):
+                continue
+        yield info
+
+
+def _has_domains(cache: Cache, queue: QueueNode, info: WorkloadInfo, flavor: str, *, empty: bool) -> bool | None:
+    """Whether topology lets a simple workload in; None if only a full attempt can tell."""
+    pod_set, topology = info.demand.pod_sets[0], cache.topology
+    if not cache.rules.topology or not (pod_set.explicit_topology or queue.topology_only):
+        return True
+    if flavor not in queue.topology_levels or queue.checks or info.checks:
+        return None
+    placed = topology.known(info.demand, pod_set.name, flavor, pod_set.count, empty=empty)
+    if placed is None:
+        place = topology.place_when_empty if empty else topology.place_now
+        placed = place([topology_request(info, pod_set, flavor, pod_set.count)], info.demand)
+    return not isinstance(placed, PlacementFailure)
+
+
+class Outlook:
+    """Whom each queue's workloads could evict, and its free quota. Call `forget` when a tree's holders change."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self._lowest_in_tree: dict[QuotaNode, float] = {}
+        self._evicts_above: dict[QueueNode, float] = {}
+        self._room: dict[QueueNode, Usage] = {}
+        self._closed: dict[QueueNode, float] = {}
+
+    def close(self, queue: QueueNode) -> None:
+        """Note that all of its heap is surely refused. That lasts for one run of cycles, in which room only shrinks."""
+        self._closed[queue] = self._evicts(queue)
+
+    def is_open(self, queue: QueueNode) -> bool:
+        """A new holder of lower priority opens a closed queue again."""
+        return queue not in self._closed or self._evicts(queue) < self._closed[queue]
+
+    def forget(self, root: QuotaNode) -> None:
+        self._lowest_in_tree.pop(root, None)
+        for queue in self.cache.forest.members[root]:
+            self._evicts_above.pop(queue, None)
+            self._room.pop(queue, None)
+
+    def may_evict(self, queue: QueueNode, info: WorkloadInfo) -> bool:
+        """False proves that the policies leave it no candidate."""
+        return queue.preempts and info.priority > self._evicts(queue)
+
+    def lacking_quota(self, queue: QueueNode, info: WorkloadInfo) -> tuple[Option, ...] | None:
+        """The flavors left to it, if it lacks quota in each and can evict nobody: it is refused, with no cursor."""
+        choices = options(self.cache, queue, info.demand)
+        if choices and info.cursor and info.cursor[2] == queue.state.generation:
+            tried = min(info.cursor[0].values())
+            choices = tuple(each for each in choices if each.position > tried)
+        if choices and (self.may_evict(queue, info) or self._with_quota(queue, choices)):
+            return None
+        return choices
+
+    def surely_refused(self, queue: QueueNode, info: WorkloadInfo) -> bool:
+        """True proves that it can evict nobody, and lacks quota or topology domains in every flavor."""
+        choices = options(self.cache, queue, info.demand)
+        if choices is None or (choices and self.may_evict(queue, info)):
+            return False
+        for flavor in self._with_quota(queue, choices):
+            if _has_domains(self.cache, queue, info, flavor, empty=False) is not False:
+                return False
+        return True
+
+    def _with_quota(self, queue: QueueNode, choices: tuple[Option, ...]) -> list[str]:
+        room = self._room.get(queue)
+        if room is None:
+            room = self._room[queue] = {}
+        found = []
+        for flavor, _, requests in choices:
+            for pair, each in requests:
+                if pair not in room:
+                    room[pair] = queue.available(pair)
+                if each > room[pair]:
+                    break
+            else:
+                found.append(flavor)
+        return found
+
+    def _evicts(self, queue: QueueNode) -> float:
+        """The priority above which its workloads may have candidates."""
+        if queue not in self._evicts_above:
+            self._evicts_above[queue] = self._threshold(queue)
+        return self._evicts_above[queue]
+
+    def _threshold(self, queue: QueueNode) -> float:
+        policy, root = queue.spec.preemption, queue.root
+        reclaim = policy.reclaim_within_cohort if queue.parent else "Never"
+        if reclaim == "Any":
+            return -inf
+        own = _lowest_priority(queue)
+        within = {"Never": inf, "LowerPriority": own, "LowerOrNewerEqualPriority": own - 1}[policy.within_cluster_queue]
+        if reclaim == "Never":
+            return within
+        if root not in self._lowest_in_tree:
+            self._lowest_in_tree[root] = min(map(_lowest_priority, self.cache.forest.members[root]))
+        return min(within, self._lowest_in_tree[root])
+
+
+def park_if_none_can_act(outlook: Outlook, roots: list[QuotaNode]) -> WorkloadInfo | None:
     """Skip the cycles in which every waiting shape would fail in turn, as nothing changes during them.
 
     Returns a workload that can get quota or evict, if it finds one. It does nothing where a proof is not worth it.
     """
+    cache = outlook.cache
     queues = [
         queue
         for root in roots
@@ -93,75 +207,68 @@ def park_if_none_can_act(cache: Cache, roots: list[QuotaNode]) -> WorkloadInfo |
     lines = sum(len(queue.state.pending.heap) for queue in queues)
     if lines < FEWEST_LINES or not (cache.rules.equivalence_hashing and cache.rules.fungibility):
         return None
-    lowest = {root: min(map(_lowest_priority, cache.forest.members[root]), default=inf) for root in roots}
-    doubtful = []
-    for queue in queues:
-        doubtful += ((queue, info) for info in _not_surely_refused(cache, queue, lowest[queue.root]))
-        if len(doubtful) > lines * MOST_DOUBTFUL:
+    attempts = 0
+    for queue in filter(outlook.is_open, queues):
+        doubtful = _not_surely_refused(outlook, queue)
+        attempts += len(doubtful)
+        if attempts > lines * MOST_DOUBTFUL:
             return None
-    for queue, info in doubtful:
-        blocker = precheck(cache, queue, info)
-        if blocker and (not queue.strict or blocker.cause == "namespace_mismatch"):
-            # It would be parked alone, and the next of its shape tried in its place.
-            return info
-        if not blocker and _can_act(cache, queue, info):
-            return info
+        for info in doubtful:
+            blocker = precheck(cache, queue, info)
+            if blocker and (not queue.strict or blocker.cause == "namespace_mismatch"):
+                # It would be parked alone, and the next of its shape tried in its place.
+                return info
+            if not blocker and _can_act(outlook, queue, info):
+                return info
+        if not (doubtful or queue.strict or queue.usage_based):
+            outlook.close(queue)
     for queue in queues:
         if not queue.strict:
+            # The head of a closed queue may be part of the way through its flavors.
+            if not outlook.is_open(queue) and (head := queue.state.pending.head()) and head.cursor:
+                cache.journal.set(head, "cursor", None)
             queue.state.pending.park_all()
     return None
 
 
 def _lowest_priority(queue: QueueNode) -> float:
     """Evicted holders stand first, whatever their priority."""
-    holders = queue.state.holders
-    return inf if not holders else holders[0][1] if holders[0][0] else -inf
+    lowest = inf
+    for holder in queue.state.holders:
+        if holder[1] < lowest:
+            lowest = holder[1]
+        if holder[0]:
+            break
+    return lowest
 
 
-def _not_surely_refused(cache: Cache, queue: QueueNode, lowest_in_tree: float) -> list[WorkloadInfo]:
-    """A workload that can evict nobody, and lacks quota in every flavor, is refused with no flavor left to try."""
-    pending, policy = queue.state.pending, queue.spec.preemption
+def _not_surely_refused(outlook: Outlook, queue: QueueNode) -> list[WorkloadInfo]:
+    cache, pending = outlook.cache, queue.state.pending
     if queue.strict:
         return list(filter(None, [pending.head(cache.local_queue_usage if queue.usage_based else None)]))
-    own = _lowest_priority(queue)
-    evicts_above = min(
-        {"Never": inf, "LowerPriority": own, "LowerOrNewerEqualPriority": own - 1}[policy.within_cluster_queue],
-        {"Never": inf, "LowerPriority": lowest_in_tree, "Any": -inf}[
-            policy.reclaim_within_cohort if queue.parent else "Never"
-        ],
-    )
-    room: Usage = {pair: queue.available(pair) for pair in queue.nominal}
     firsts = [line[0][-1] for line in pending.heap.values()]
     if pending.sticky is not None and not pending.is_parked(pending.sticky):
         firsts.append(pending.sticky)
     selected = {
-        name: cache.selects(queue.spec.namespace_selector, name) for name in {info.namespace for info in firsts}
+        key: cache.selects(queue.spec.namespace_selector, key.partition("/")[0])
+        for key in {info.local_queue for info in firsts}
     }
-    known, doubtful = queue.memo.options, []
-    for info in firsts:
-        demand = info.demand
-        choices = known[demand] if demand in known else options(cache, queue, demand)
-        plain = not (info.cursor or info.checks or demand.invalid) and selected[info.namespace]
-        if choices is None or not plain or (choices and info.priority > evicts_above) or _any_has_room(choices, room):
-            doubtful.append(info)
-    return doubtful
+    return [
+        info
+        for info in firsts
+        if info.cursor
+        or info.checks
+        or info.demand.invalid
+        or not selected[info.local_queue]
+        or not outlook.surely_refused(queue, info)
+    ]
 
 
-def _any_has_room(choices: tuple[Option, ...], room: Usage) -> bool:
-    for _, requests in choices:
-        for pair, each in requests:
-            if each > room[pair]:
-                break
-        else:
-            return True
-    return False
-
-
-def _can_act(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> bool:
+def _can_act(outlook: Outlook, queue: QueueNode, info: WorkloadInfo) -> bool:
     """Also true of a workload with a cursor, or one that would go round its flavors for ever: neither gets parked."""
     if info.cursor and not queue.strict:
         return True
-    nomination = Nomination(cache, queue, info)
+    nomination = Nomination(outlook.cache, queue, info, may_evict=outlook.may_evict(queue, info))
     cursors: list[Cursor] = [{}]
     while True:
         assignment = nomination.attempt(cursors[-1])

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _BULK = 100_000
+_BLOCKS_PER_NEW_OBJECT = 25
+"""With more memory blocks than this for each new object, the new ones are a small part of the heap."""
 
 
 @contextmanager
@@ -18,12 +22,14 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
-            # One full pass now, rather than one per generation in the middle of the next few answers.
-            if gc.get_count()[0] > max(_BULK, gc.get_threshold()[0]):
-                gc.collect()
+            # One pass now, rather than one per generation in the middle of the next few answers. It takes in the
+            # old objects only after such growth that Python would soon walk them anyway.
+            if (new := gc.get_count()[0]) > max(_BULK, gc.get_threshold()[0]):
+                gc.collect(2 if new * _BLOCKS_PER_NEW_OBJECT > sys.getallocatedblocks() else 1)
             gc.enable()
 
 
 def collect_rarely() -> None:
     """For a process that answers one command and ends."""
     gc.set_threshold(20_000_000)
+    atexit.register(gc.freeze)

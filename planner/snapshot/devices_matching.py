@@ -49,7 +49,7 @@ def _is_version(text: str) -> bool:
     return True
 
 
-def _column(read: Read, driver: str, devices: list[Device]) -> list[Hashable]:
+def _column(read: Read, driver: str, devices: Sequence[Device]) -> list[Hashable]:
     """What each device holds at one place, taken from the decoded object because a view is slow to build."""
     if read.section == "driver":
         return [driver] * len(devices)
@@ -110,16 +110,19 @@ class _Known:
     """What has been learnt about one slice."""
 
     bad_versions: bool
-    passing: dict[Chain, dict[int, SelectorError | None]] = field(default_factory=dict)
-    """By position, the devices that pass a chain or fail on it."""
+    columns: dict[Read, int] = field(default_factory=dict)
+    """A number for what its devices hold at each place that was read, equal where other slices hold the same."""
     matches: dict[Chain, list[Match]] = field(default_factory=dict)
 
 
 class Matching:
-    """Remembers every answer for as long as its slice is in use."""
+    """Remembers every answer, and a slice's matches for as long as it is in use."""
 
     def __init__(self) -> None:
         self._expressions: dict[tuple[str, bool], _Expression] = {}
+        self._columns: dict[tuple[Hashable, ...], int] = {}
+        self._passed: dict[Hashable, dict[int, SelectorError | None]] = {}
+        """By position, the devices that pass a chain or fail on it. Slices that look alike to it share an entry."""
         self._known: WeakKeyDictionary[PublishedSlice, _Known] = WeakKeyDictionary()
 
     @property
@@ -162,7 +165,14 @@ class Matching:
         """By position, because wrapping every device would cost more than the rest of a scan."""
         if not expressions:
             return dict.fromkeys(range(len(item.spec.devices)))
-        if (expressions, hide_sharing) not in known.passing:
+        reads = [read for text in expressions for read in self._compiled(text, hide_sharing).selector.reads.parts]
+        for read in reads:
+            if read not in known.columns:
+                column = tuple(_column(read, item.spec.driver, item.spec.devices))
+                known.columns[read] = self._columns.setdefault(column, len(self._columns))
+        versions = tuple(map(_bad_version, item.spec.devices)) if known.bad_versions else len(item.spec.devices)
+        key = (expressions, hide_sharing, versions, *map(known.columns.__getitem__, reads))
+        if key not in self._passed:
             passing = dict(self._passing(expressions[:-1], hide_sharing, item, known))
             positions = [position for position, error in passing.items() if error is None]
             verdicts = self._compiled(expressions[-1], hide_sharing).verdicts(item, positions, known.bad_versions)
@@ -171,8 +181,8 @@ class Matching:
                     del passing[position]
                 elif verdict is not True:
                     passing[position] = verdict
-            known.passing[expressions, hide_sharing] = passing
-        return known.passing[expressions, hide_sharing]
+            self._passed[key] = passing
+        return self._passed[key]
 
     def _compiled(self, expression: str, hide_sharing: bool) -> _Expression:
         if (expression, hide_sharing) not in self._expressions:

@@ -23,12 +23,20 @@ MAX_NODE_AMOUNT = 2**49
 class NodeIndex:
     """The nodes in name order. The masks and columns that it hands out are shared: never write to them."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], earlier: NodeIndex | None = None) -> None:
+        """With an `earlier` index of the same names, only the nodes that differ from it are read."""
         self.nodes = sorted(nodes, key=lambda node: node.metadata.name)
         self.names = [node.metadata.name for node in self.nodes]
-        self.position = {name: position for position, name in enumerate(self.names)}
+        self._earlier = earlier if earlier is not None and earlier.names == self.names else None
+        self._changed = list(range(len(self.nodes)))
+        if self._earlier is None:
+            self.position: dict[str, int] = {name: position for position, name in enumerate(self.names)}
+        else:
+            self.position = self._earlier.position
+            self._changed = [at for at, node in enumerate(self._earlier.nodes) if node is not self.nodes[at]]
         self.everything: Mask = np.ones(len(self.nodes), dtype=bool)
-        self.ready: Mask = np.array([node.ready for node in self.nodes], dtype=bool)
+        self.ready: Mask = self.everything.copy() if self._earlier is None else self._earlier.ready.copy()
+        self.ready[self._changed] = [self.nodes[at].ready for at in self._changed]
         self.cordoned: Mask = np.array([node.spec.unschedulable for node in self.nodes], dtype=bool)
         self._columns: dict[str, Column] = {}
         self._labels: dict[str, tuple[dict[str | None, int], Column]] = {}
@@ -44,11 +52,11 @@ class NodeIndex:
 
     def allocatable(self, resource: str) -> Column:
         if resource not in self._columns:
-            quantities = (node.allocatable.get(resource) for node in self.nodes)
-            self._columns[resource] = np.array(
-                [min(amount(resource, quantity), MAX_NODE_AMOUNT) if quantity else 0 for quantity in quantities],
-                dtype=np.int64,
-            )
+            earlier = self._earlier
+            column = np.zeros(len(self), dtype=np.int64) if earlier is None else earlier.allocatable(resource).copy()
+            quantities = (self.nodes[at].allocatable.get(resource) for at in self._changed)
+            column[self._changed] = [min(amount(resource, each), MAX_NODE_AMOUNT) if each else 0 for each in quantities]
+            self._columns[resource] = column
         return self._columns[resource]
 
     def label_codes(self, key: str) -> tuple[dict[str | None, int], Column]:
@@ -113,7 +121,16 @@ def node_index(snapshot: Snapshot) -> NodeIndex:
 
 
 def _build_index(snapshot: Snapshot) -> NodeIndex:
-    return NodeIndex(snapshot.all(Node).values())
+    first = snapshot.derived(_first_index)
+    index = NodeIndex(snapshot.all(Node).values(), first[0] if first else None)
+    if not first:
+        first.append(index)
+    return index
+
+
+def _first_index(_: Snapshot) -> list[NodeIndex]:
+    """Shared by all changed copies of a snapshot."""
+    return []
 
 
 class NodeLoad:
@@ -134,7 +151,7 @@ class NodeLoad:
                 self._columns[resource][position] = min(total, MAX_NODE_AMOUNT)
 
     def column(self, index: NodeIndex, resource: str) -> Column:
-        if index is not self._index:
+        if self._index is None or index.position is not self._index.position:
             self._index, self._columns = index, {}
         if resource not in self._columns:
             nothing: Amounts = {}

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -151,7 +151,7 @@ def _models(document: _File, known: dict[str, _Geometry]) -> Iterable[GpuModel]:
 
 @lru_cache(maxsize=1)
 def _built_in_file() -> _File:
-    return _decode(ryaml.loads(files("planner.topology").joinpath("gpus.yaml").read_text(encoding="utf-8")))
+    return _decode(ryaml.loads(Path(__file__).with_name("gpus.yaml").read_text(encoding="utf-8")))
 
 
 @lru_cache(maxsize=1)

@@ -12,10 +12,10 @@ from msgspec.structs import replace as replace_fields
 from planner.kube.core import Node
 from planner.kube.dra import Device, DeviceResult
 from planner.kube.quantity import Quantity, amount
-from planner.kube.selectors import has_labels
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.devices import device_index
 from planner.snapshot.devices_pools import Pool, PoolId
+from planner.snapshot.nodes import node_index
 from planner.snapshot.snapshot import Snapshot
 from planner.topology.catalog import CATALOG_KIND, catalog
 from planner.topology.dialects import GpuLabels, read_labels
@@ -32,7 +32,7 @@ ATTACHED_PREFIX = "pool:"
 
 class Fleet:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._objects = snapshot.all(Node)
+        self._objects, self._index = snapshot.all(Node), node_index(snapshot)
         self._catalog = catalog(snapshot)
         self._configs, unreadable = snapshot_configs(snapshot)
         self._lists_slices = snapshot.lists("ResourceSlice")
@@ -42,17 +42,17 @@ class Fleet:
         self.nodes: dict[str, NodeGpus] = {}
         """The nodes with accelerators, in name order."""
         notes: dict[Note, list[str]] = {}
-        shapes: dict[tuple[GpuLabels, Advertised, int], NodeGpus | None] = {}
+        shapes: dict[tuple[int, int], NodeGpus | None] = {}
+        looks = snapshot.derived(_Looks)
         for name in sorted(self._objects.keys() | self._published.shape_of.keys()):
             node = self._objects.get(name)
             if node is None and self._objects and not name.startswith(ATTACHED_PREFIX):
                 note = "ResourceSlices name a node that is not in the snapshot. Their GPUs are not counted."
                 notes.setdefault(("warning", note), []).append(name)
                 continue
-            labels = read_labels(node.metadata.labels if node else {})
-            key = labels, _advertised(node) if node else (), self._published.shape_of.get(name, -1)
+            key = looks.number(name, node), self._published.shape_of.get(name, -1)
             if key not in shapes:
-                shapes[key] = self._read(*key)
+                shapes[key] = self._read(*looks.distinct[key[0]], key[1])
             if shape := shapes[key]:
                 self.nodes[name] = shape
                 for each in set(shape.notes):
@@ -128,10 +128,9 @@ class Fleet:
         return self._worths[key]
 
     def _selected(self, node_labels: Mapping[str, str]) -> Iterable[NodeGpus]:
-        for name, shape in self.nodes.items():
-            node = self._objects.get(name)
-            if node and has_labels(node.metadata.labels, node_labels):
-                yield shape
+        names = self._index.names
+        selected = (self.nodes.get(names[at]) for at in self._index.with_labels(node_labels).nonzero()[0].tolist())
+        return filter(None, selected)
 
     def gpus_requested(
         self, requests: Mapping[str, int], node_labels: Mapping[str, str] | None = None
@@ -170,6 +169,24 @@ def _advertised(node: Node) -> Advertised:
     capacity, allocatable = node.status.capacity, node.allocatable
     names = sorted(filter(is_gpu_resource, capacity.keys() | allocatable.keys()))
     return tuple((name, units(capacity, name), units(allocatable, name)) for name in names)
+
+
+class _Looks:
+    """What nodes say of their GPUs. All changed copies of a snapshot share it, so only changed nodes are read again."""
+
+    def __init__(self, _: Snapshot) -> None:
+        self.distinct: list[tuple[GpuLabels, Advertised]] = []
+        self._numbers: dict[tuple[GpuLabels, Advertised], int] = {}
+        self._last_read: dict[str, tuple[Node | None, int]] = {}
+
+    def number(self, name: str, node: Node | None) -> int:
+        known = self._last_read.get(name)
+        if known is None or known[0] is not node:
+            look = read_labels(node.metadata.labels if node else {}), _advertised(node) if node else ()
+            known = self._last_read[name] = node, self._numbers.setdefault(look, len(self.distinct))
+            if known[1] == len(self.distinct):
+                self.distinct.append(look)
+        return known[1]
 
 
 class _Published:

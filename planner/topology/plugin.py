@@ -8,6 +8,7 @@ from dataclasses import replace
 from fractions import Fraction
 from math import ceil
 
+from planner.kube.decode import MAX_DEVICES
 from planner.topology.catalog import Catalog, readable_name
 from planner.topology.dialects import MAX_UNITS, GpuLabels
 from planner.topology.gpus import ONE, ZERO, Gpu, NodeGpus, Note, Part, parts_of
@@ -43,15 +44,16 @@ class _Reading:
         self.pci_ids = catalog.pci_ids(labels.product, self.geometry) if self.geometry else ()
         self.configs = (standard_configs(self.geometry) if self.geometry else {}) | configs
         self.vendors = sorted({vendor_of(name) for name, _, _ in advertised})
-        self.capacity = {name: min(max(both), MAX_UNITS) for name, *both in advertised if max(both)}
-        self.offered = {name: min(allocatable, MAX_UNITS) for name, _, allocatable in advertised}
+        most = min(MAX_UNITS * (labels.replicas or 1), MAX_DEVICES)
+        self.capacity = {name: min(max(both), most) for name, *both in advertised if max(both)}
+        self.offered = {name: min(allocatable, most) for name, _, allocatable in advertised}
         self.worth: dict[str, Fraction] = {}
         self.gpus: list[Gpu] = []
         self.notes: list[Note] = []
         self.mode = "whole"
-        self.counted = all(max(both) <= MAX_UNITS for _, *both in advertised)
+        self.counted = all(max(both) <= most for _, *both in advertised)
         if not self.counted:
-            self.notes.append(("warning", f"More than {MAX_UNITS} units of one GPU resource are not counted."))
+            self.notes.append(("warning", f"More than {most:,} units of one GPU resource are not counted."))
         emptied = labels.physical and [*self._configured(labels.physical).values()] == [{}] * labels.physical
         if not self.capacity and not emptied and (stated := labels.instances or labels.physical):
             # A plugin that is down leaves its resources at 0; the labels still say what is installed.

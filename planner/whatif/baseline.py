@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from planner.admission.screening import prepare_screening
+from planner.kube.selectors import HOSTNAME
 from planner.snapshot.collector import collector_paused
+from planner.snapshot.nodes import node_index
 from planner.topology.fleet import fleet
 from planner.topology.levels import levels
 from planner.whatif.world import World
@@ -23,4 +25,9 @@ def settled(world: World) -> World:
         levels(baseline.snapshot)
         prepare_screening(baseline.kueue.cache)
         baseline.kueue.cache.topology.prepare()
+        index = node_index(baseline.snapshot)
+        index.label_codes(HOSTNAME)
+        for resource in {resource for held in baseline.pods.load.by_node.values() for resource in held}:
+            index.allocatable(resource)
+            baseline.pods.load.column(index, resource)
     return baseline

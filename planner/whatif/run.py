@@ -9,6 +9,8 @@ from fractions import Fraction
 
 from planner.admission.events import Event
 from planner.admission.info import WorkloadInfo
+from planner.admission.pending import ranked
+from planner.admission.screening import Outlook, maybe_hopeless
 from planner.kube.queues import ClusterQueue
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
@@ -83,6 +85,7 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
             losses = list(_losses(world, played))
             caveats = [*played.caveats, *world.caveats[start.caveats :], *engine_caveats(world, start.ties)]
             caveats += workload_caveats(world, (info for info, _ in after.values() if info))
+            caveats += _held_back(world, start.snapshot)
             settled = not world.kueue.scheduler.loops
         verdicts = Verdicts(world)
         for waiting in hopeless.keys() ^ _hopeless(world, bystanders).keys():
@@ -130,10 +133,29 @@ def _waiting_under_new_rules(world: World, before: Snapshot) -> list[WorkloadInf
     return [info for info in waiting if info.queued_in in near]
 
 
+def _held_back(world: World, before: Snapshot) -> Iterator[Caveat]:
+    """Workloads of the edited ClusterQueues that now fit and yet wait, which no change would show."""
+    old, cache = before.all(ClusterQueue), world.kueue.cache
+    if world.snapshot.shares(before, ClusterQueue.KIND):
+        return
+    explainer, outlook = Verdicts(world).explainer, Outlook(cache)
+    for name, queue in cache.forest.queues.items():
+        if queue.object is old.get(name) or queue.inactive or queue.strict:
+            continue
+        for info in sorted(queue.state.pending, key=ranked):
+            if not outlook.surely_refused(queue, info):
+                nearest = explainer.why(info).blockers[0]
+                if nearest.cause in ("reserved_by_head", "needs_waking"):
+                    workload = world.owners.id_of(info)
+                    yield Caveat("warning", workload, f"{workload} still waits: {nearest.message}.")
+                    break
+
+
 def _hopeless(world: World, waiting: Iterable[WorkloadInfo]) -> dict[WorkloadInfo, str]:
     """Those that can never run, with the reason."""
     explainer = Verdicts(world).explainer
-    return {info: explainer.why(info).message for info in waiting if info.holding is None and explainer.never(info)}
+    doubtful = maybe_hopeless(world.kueue.cache, (info for info in waiting if info.holding is None))
+    return {info: explainer.why(info).message for info in doubtful if explainer.never(info)}
 
 
 def _standings_after(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from planner.admission.info import PodSetHolding, WorkloadInfo
@@ -11,6 +12,8 @@ from planner.whatif.verdicts import Verdicts
 from planner.whatif.world import World
 
 State = dict[str, Any]
+
+_formatted = lru_cache(maxsize=4096)(format_amount)
 
 
 def state_of(world: World, preempted: Collection[str] = ()) -> State:
@@ -44,6 +47,6 @@ def _pod_set(pod_set: PodSetHolding) -> State:
         "name": pod_set.name,
         "count": pod_set.count,
         "flavors": dict(sorted(pod_set.flavors.items())),
-        "usage": {resource: format_amount(resource, used) for resource, used in sorted(pod_set.usage.items())},
+        "usage": {resource: _formatted(resource, used) for resource, used in sorted(pod_set.usage.items())},
         "domains": {"/".join(domain): pods for domain, pods in pod_set.domains.items()},
     }

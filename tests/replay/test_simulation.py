@@ -204,4 +204,10 @@ def test_a_job_whose_pods_kube_scheduler_preempts_loses_its_work():
     cluster = b.cluster(b.node("n"), b.flavor(), top, b.team("a"), b.team("b"))
     result = cluster.replay(demand(("old", "b", 0, 5, 8), ("new", "a", 2, 0.25, 8, "top")))
     assert result.evictions()[["job", "reason", "gpu_hours_lost"]].values.tolist() == [["old", "PodPriority", 16]]
-    assert column(result, "end_hours") == {"old": 7.25, "new": 2.25}
+    assert column(result, "end_hour") == {"old": 7.25, "new": 2.25}
+
+
+def test_a_job_that_can_never_run_is_not_said_merely_to_wait():
+    cluster, jobs = b.cluster(b.node("n"), b.flavor(), b.team("a")), demand(("huge", "a", 0, 1, 8, "", 9))
+    assert "1 of them would never get to finish" in cluster.replay(jobs).summary()
+    assert "1 of them would still wait at the end" in cluster.replay(jobs, until="1h").summary()

@@ -240,7 +240,9 @@ def test_a_result_that_rests_on_a_tie_says_so():
 def test_a_preemption_loop_ends_and_is_reported(monkeypatch):
     """Kueue's policies are meant to rule loops out, so the guard is given one: two jobs that each outrank the other."""
     from planner.admission.preemption.search import Search
+    from planner.admission.screening import Outlook
 
+    monkeypatch.setattr(Outlook, "may_evict", lambda *_: True)
     monkeypatch.setattr(Search, "candidates", lambda search, queue: iter(list(queue.state.holders)))
     team = b.team("t", preemption={"withinClusterQueue": "LowerPriority"})
     outcome = b.cluster(ONE_NODE, team, b.job("t/a", 8)).what_if(b.submit(b.job("t/b", 8)))

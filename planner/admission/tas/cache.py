@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ class _Refusal(NamedTuple):
 
 
 class TopologyCache:
-    """Mutable. Every change is undone by its inverse: a negative `times`, or following the earlier snapshot."""
+    """Mutable. Every change is undone by its inverse: a negative `times`, or what `follow` returns."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._foreign = NodeLoad()
@@ -54,15 +54,22 @@ class TopologyCache:
         self._on_host: dict[Domain, list[FreeCapacity]] = {}
         """The capacities of the flavors that share hosts, by host."""
         self._when_empty: dict[object, Placements | PlacementFailure] = {}
+        self._now: dict[object, Placements | PlacementFailure] = {}
+        """Forgotten at every change."""
         self._layout = topology_layout(snapshot)
         self._sharing: frozenset[str] = frozenset()
         """The flavors that see each other's usage of a host."""
         self._overlap_handled = self._mixed_profile = False
         self.follow(snapshot)
 
-    def follow(self, snapshot: Snapshot) -> None:
-        """Take up the snapshot's nodes, flavors, topologies and feature gates. Usage is kept."""
+    def follow(self, snapshot: Snapshot) -> Callable[[], None]:
+        """Take up the snapshot's nodes, flavors, topologies and feature gates. Usage is kept.
+
+        Returns its inverse, which brings back the earlier arrays and so needs the usage to be as it is now.
+        """
+        earlier = dict(self.__dict__)
         layout, settings = topology_layout(snapshot), kueue_settings(snapshot)
+        self._now = {}
         if self._mixed_profile != settings.gate("TASProfileMixed"):
             self._mixed_profile, self._when_empty = not self._mixed_profile, {}
         handled = settings.gate("TASHandleOverlappingFlavors")
@@ -70,6 +77,7 @@ class TopologyCache:
             self._layout, self._overlap_handled, self._capacities = layout, handled, {}
             self._on_host, self._when_empty = {}, {}
             self._sharing = frozenset(name for name, flavor in layout.flavors.items() if handled and flavor.by_host)
+        return lambda: self.__dict__.update(earlier, _now={})
 
     def prepare(self) -> None:
         """Build now what is otherwise built on first use, for the flavors and resources that workloads hold."""
@@ -95,14 +103,15 @@ class TopologyCache:
         """Count pods that are bound to a node without a topology assignment."""
         taken = with_pod_slot(requests)
         self._foreign.add(node, taken, times)
-        if self._when_empty:
-            self._when_empty = {}
+        self._now.clear()
+        self._when_empty.clear()
         for capacity in self._capacities.values():
             capacity.add_foreign(node, taken, times)
 
     def book(self, use: TopologyUse, times: int = 1) -> None:
         """Count lasting usage, which overlapping flavors see too."""
         taken = with_pod_slot(use.requests)
+        self._now.clear()
         self._booked[use.flavor].add(taken, use.counts, times)
         if use.flavor in self._sharing:
             for capacity in {capacity for host in use.counts for capacity in self._on_host.get(host, ())}:
@@ -113,6 +122,7 @@ class TopologyCache:
     def simulate(self, use: TopologyUse, times: int = 1) -> None:
         """Count a change made during a cycle, which Kueue shows only to the flavor that made it."""
         taken = with_pod_slot(use.requests)
+        self._now.clear()
         self._simulated[use.flavor].add(taken, use.counts, times)
         if use.flavor in self._capacities:
             self._capacities[use.flavor].add_usage(taken, use.counts, times)
@@ -143,10 +153,17 @@ class TopologyCache:
 
     def place_when_empty(self, requests: Sequence[PodSetRequest], shape: object) -> Placements | PlacementFailure:
         """`place(empty=True)`, once per `shape`, which must determine all of the requests but flavor and count."""
-        key = (shape, *((request.name, request.flavor, request.count) for request in requests))
-        if key not in self._when_empty:
-            self._when_empty[key] = self.place(requests, empty=True)
-        return self._when_empty[key]
+        return self._place_once(self._when_empty, requests, shape, True)
+
+    def place_now(self, requests: Sequence[PodSetRequest], shape: object) -> Placements | PlacementFailure:
+        """`place`, likewise once per `shape`, for as long as nothing changes."""
+        return self._place_once(self._now, requests, shape, False)
+
+    def known(
+        self, shape: object, pod_set: str, flavor: str, count: int, *, empty: bool
+    ) -> Placements | PlacementFailure | None:
+        """What `place_when_empty` or `place_now` remembers for a workload of one pod set."""
+        return (self._when_empty if empty else self._now).get((shape, (pod_set, flavor, count)))
 
     def explain(self, requests: Sequence[PodSetRequest], *, empty: bool = False) -> Explanation | None:
         """Why `place` fails; None if it does not."""
@@ -178,6 +195,18 @@ class TopologyCache:
         if isinstance(room, str):
             return {}
         return {name: pods_per_domain(room, level) for level, name in enumerate(levels)}
+
+    def _place_once(
+        self,
+        known: dict[object, Placements | PlacementFailure],
+        requests: Sequence[PodSetRequest],
+        shape: object,
+        empty: bool,
+    ) -> Placements | PlacementFailure:
+        key = (shape, *[(request.name, request.flavor, request.count) for request in requests])
+        if (found := known.get(key)) is None:
+            found = known[key] = self.place(requests, empty=empty)
+        return found
 
     def _capacity(self, flavor: str) -> FreeCapacity:
         if flavor not in self._capacities:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -23,13 +24,14 @@ class Ledger:
     """Amounts held per resource and domain name. They outlive any one tree, so nodes can come and go."""
 
     def __init__(self) -> None:
-        self.held: dict[str, dict[Domain, int]] = {}
+        self.held: defaultdict[str, dict[Domain, int]] = defaultdict(dict)
 
     def add(self, taken: Amounts, counts: Mapping[Domain, int], times: int) -> None:
         for resource, each in taken.items():
-            held = self.held.setdefault(resource, {})
+            held = self.held[resource]
             for domain, count in counts.items():
-                held[domain] = held.get(domain, 0) + min(each * count, MAX_AMOUNT) * times
+                amount = each * count
+                held[domain] = held.get(domain, 0) + (amount if amount < MAX_AMOUNT else MAX_AMOUNT) * times
 
 
 class FreeCapacity:
@@ -69,7 +71,8 @@ class FreeCapacity:
             if leaf is not None:
                 for resource, each in taken.items():
                     if resource in columns:
-                        columns[resource][leaf] -= min(each * count, MAX_AMOUNT) * times
+                        column, amount = columns[resource], each * count
+                        column[leaf] = column.item(leaf) - (amount if amount < MAX_AMOUNT else MAX_AMOUNT) * times
 
     def _build(self, resource: str) -> None:
         tree = self.tree
@@ -85,7 +88,7 @@ class FreeCapacity:
 
 def pods_that_fit(free: Columns, taken: Amounts) -> Column:
     """Per leaf. `taken` includes the `pods` slot."""
-    pods: Column = free["pods"] // min(taken["pods"], MAX_AMOUNT)
+    pods: Column = free["pods"].copy() if taken["pods"] == 1 else free["pods"] // min(taken["pods"], MAX_AMOUNT)
     for resource, each in taken.items():
         if resource != "pods":
             np.minimum(pods, free[resource] // min(each, MAX_AMOUNT), out=pods)

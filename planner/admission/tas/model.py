@@ -12,8 +12,10 @@ from planner.kube.taints import Toleration
 from planner.kube.workloads import Domain, TopologyRequest
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class PodSetRequest:
+    """Never changed; it is not frozen only because that is slow to build."""
+
     name: str
     flavor: str
     count: int
