@@ -82,7 +82,7 @@ def quota_holders(world: World, queue: QueueNode, pair: Pair, within_nominal: bo
 def pod_share(pod: PodRecord, room: Room) -> int:
     """How much a pod holds of what is scarcest for the room."""
     if room.uses_devices:
-        return len(pod.results)
+        return sum(map(room.competes, pod.results))
     return 1 if room.scarcest == "pods" else pod.requests.get(room.scarcest, 0)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import islice, product
 
@@ -12,11 +13,20 @@ from planner.admission.demand import PodSetDemand
 from planner.admission.eligibility import ineligibility
 from planner.admission.info import PodSetHolding, WorkloadInfo
 from planner.admission.queues import QueueNode
+from planner.errors import InputError
+from planner.kube.dra import DeviceClass, DeviceId, DeviceResult, ExactRequest, expressions
 from planner.kube.quantity import format_amount
 from planner.kube.selectors import HOSTNAME
+from planner.placement.allocator import allocate
+from planner.placement.claims import extended_claims
+from planner.placement.failures import AllocationFailure
 from planner.placement.nodes import NodeChoice
+from planner.placement.reach import candidate_nodes
 from planner.placement.usage import DeviceUsage
+from planner.snapshot.devices import device_index
+from planner.snapshot.devices_pools import Pool, PublishedDevice
 from planner.snapshot.nodes import MAX_NODE_AMOUNT, Column, Mask, NodeLoad, node_index
+from planner.snapshot.snapshot import Snapshot
 from planner.whatif.pods import DomainLabels, PodRecord
 from planner.whatif.world import World
 
@@ -35,6 +45,17 @@ def resident_load(world: World) -> NodeLoad:
             load.add(pod.node, pod.requests)
             load.add(pod.node, {"pods": 1})
     return load
+
+
+def matching(snapshot: Snapshot, request: ExactRequest, pools: Iterable[Pool] | None = None) -> list[PublishedDevice]:
+    device_class = snapshot.all(DeviceClass).get(request.device_class_name)
+    if device_class is None:
+        return []
+    chain = (*expressions(device_class.spec.selectors), *expressions(request.selectors))
+    try:
+        return [device for device, error in device_index(snapshot).select(chain, pools) if error is None]
+    except InputError:
+        return []
 
 
 class Room:
@@ -56,10 +77,12 @@ class Room:
         self.domain: DomainLabels = unbound[0].domain if unbound else ()
         self.wanted = sum(pod.domain == self.domain for pod in unbound) if pods else pod_set.count
         """The pods that still need a node."""
+        self._nodes = [pod.node for pod in pods if pod.node]
         self.least = len(pods) or min(pod_set.min_count or pod_set.count, pod_set.count)
         self.choice = world.pods.choice(self.needs)
         self.uses_devices = bool(self.choice.claims or self.choice.backed or self.choice.failure)
         self.requests = {name: each for name, each in self.needs.requests.items() if each} | {"pods": 1}
+        self._matching: dict[tuple[str, str], set[DeviceId]] = {}
 
     @cached_property
     def in_topology(self) -> Mask:
@@ -137,7 +160,54 @@ class Room:
             return "" if why.cause == "gave_up" else why.message + self._largest()
         if self.fitting_when_empty < self.least:
             return f"{self.scope} would hold {self.fitting_when_empty} of its {self.least} pods"
+        if self.domain and (held := int(self.capacity[self.reachable].sum())) < (tied := self._tied):
+            return f"{'/'.join(value for _, value in self.domain)} would hold {held} of the {tied} pods tied to it"
+        if self.uses_devices and self.least > 1 and (served := self._served_when_empty()) < self.least:
+            return f"{self.scope} would have devices for {served} of its {self.least} pods"
         return ""
+
+    @property
+    def _tied(self) -> int:
+        """Its pods in `domain`, with or without a node."""
+        places = (self.index.position.get(name) for name in self._nodes)
+        return self.wanted + sum(bool(self.reachable[at]) for at in places if at is not None)
+
+    def _served_when_empty(self) -> int:
+        """The pods that the best domain has devices for, up to `least`, which also stands for not known."""
+        snapshot, claims, best = self.world.snapshot, tuple(self.choice.claims), 0
+        if any(claim.shared_key for claim in claims):
+            return self.least
+        served: Counter[int] = Counter()
+        usages: defaultdict[int, DeviceUsage] = defaultdict(DeviceUsage)
+        for at in np.flatnonzero(self.eligible & candidate_nodes(snapshot, claims)).tolist():
+            node, domain = self.index.nodes[at], int(self.domains[at])
+            own = (*claims, *extended_claims(snapshot, node, self.needs.requests))
+            for _ in range(min(int(self.capacity[at]), self.least - served[domain])):
+                given = allocate(snapshot, usages[domain], node, own) if own else ()
+                if isinstance(given, AllocationFailure):
+                    served[domain] = self.least if given.gave_up else served[domain]
+                    break
+                for each in given:
+                    usages[domain].hold(each.devices.results)
+                served[domain] += 1
+            if (best := max(best, served[domain])) >= self.least:
+                break
+        return best
+
+    def competes(self, result: DeviceResult) -> bool:
+        """Whether a device in use is one that its claims could take, or may overlap one."""
+        devices = device_index(self.world.snapshot)
+        device = devices.device(result.id)
+        if device is None or device.spec.consumes_counters or self.choice.backed or not self.choice.claims:
+            return True
+        if (pool := result.id[:2]) not in self._matching:
+            requests = (
+                one for claim in self.choice.claims for each in claim.devices.requests for one in each.alternatives
+            )
+            self._matching[pool] = {
+                found.id for each in requests for found in matching(self.world.snapshot, each, [devices.pools[pool]])
+            }
+        return result.id in self._matching[pool]
 
     @property
     def scope(self) -> str:

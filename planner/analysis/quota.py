@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from planner.admission.assignment import Mode
 from planner.admission.demand import Demand
-from planner.admission.eligibility import ineligibility
+from planner.admission.eligibility import awaited_flavor
 from planner.admission.flavors import FlavorAssigner
 from planner.admission.queues import QueueNode
 from planner.admission.quota import Pair, Usage
@@ -95,13 +95,8 @@ def _wanted(world: World, queue: QueueNode, demand: Demand) -> Usage:
     wanted: Usage = {}
     for pod_set in demand.pod_sets:
         for resource, each in (pod_set.charge | {"pods": 1}).items():
-            if (group := queue.group_of.get(resource)) and group.flavors:
-                usable = (
-                    name
-                    for name in group.flavors
-                    if name in queue.flavors and not ineligibility(queue, pod_set, group, name, rules.topology)
-                )
-                pair = (next(usable, group.flavors[0]), resource)
+            if flavor := awaited_flavor(queue, pod_set, resource, rules.topology):
+                pair = (flavor, resource)
                 wanted[pair] = wanted.get(pair, 0) + each * pod_set.count
     return wanted
 

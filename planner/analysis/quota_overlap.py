@@ -33,7 +33,7 @@ def overlaps(world: World) -> dict[QuotaNode, Overlap]:
 
 def _overlap(origins: dict[str, set[str]]) -> Overlap:
     counted: set[str] = set()
-    repeats, partial = set(), set()
+    repeats, partial = set[str](), set[str]()
     # What pods ask for by name is counted first, as its size is exact.
     for name in sorted(origins, key=lambda name: (name not in origins[name], -len(origins[name]), name)):
         if shared := origins[name] & counted:

@@ -110,6 +110,8 @@ def gpus_per_unit(world: World, flavor: str, resource: str) -> Fraction | None:
     known = snapshot.all(ResourceFlavor).get(flavor)
     labels = known.spec.node_labels if known else {}
     supply = Supply.of(snapshot)
+    if known is None and not snapshot.lists("ResourceFlavor") and is_gpu_resource(resource):
+        return None
     if not supply.is_derived(resource):
         return fleet(snapshot).worth(resource, labels) if is_gpu_resource(resource) else Fraction(0)
     offer, nodes = supply.offer(resource), flavor_nodes(snapshot, flavor)
@@ -133,7 +135,7 @@ def quota_rows(world: World, ledger: QuotaLedger) -> Iterator[tuple[object, ...]
             account.lent,
             account.idle,
             account.locked,
-            entry.waiting,
+            entry.waiting if world.is_design or world.snapshot.lists("LocalQueue") else None,
             entry.leaked,
         )
         amounts = (
@@ -154,6 +156,7 @@ def flavor_rows(world: World, ledger: QuotaLedger) -> Iterator[tuple[object, ...
 
 def tree_rows(world: World, ledger: QuotaLedger) -> Iterator[tuple[object, ...]]:
     worths = _Worths(world)
+    use_known = world.is_design or world.snapshot.lists("Workload")
     sums: dict[QuotaNode, dict[Pair, list[Amount]]] = {}
     for entry in ledger.entries:
         account = entry.account
@@ -164,4 +167,5 @@ def tree_rows(world: World, ledger: QuotaLedger) -> Iterator[tuple[object, ...]]
     for root in world.kueue.cache.forest.roots:
         for node in root.walk():
             for pair, total in sorted(sums.get(node, {}).items()):
-                yield *_identity(node, pair), *(natural(pair[1], each) for each in total), worths[pair]
+                amounts = total if use_known else (total[0], None, None)
+                yield *_identity(node, pair), *(natural(pair[1], each) for each in amounts), worths[pair]

@@ -191,7 +191,8 @@ class Replayed:
             return "No job arrives, and none is pending."
         wait = in_words(totals["p95_hours"] * HOUR)
         tail = f"the 95th-percentile wait is {'at least ' * ('p95' in totals['at_least'])}{wait}"
-        left = f", and {totals['still_waiting']:,} still wait at the end" if totals["still_waiting"] else ""
+        fate = "never get to finish" if self._options.until is None else "still wait at the end"
+        left = f", and {totals['still_waiting']:,} of them would {fate}" if totals["still_waiting"] else ""
         used = "" if totals["utilization"] is None else f"Running jobs hold {totals['utilization']:.0%} of the GPUs. "
         lost = f"{counted(totals['evictions'], 'eviction')} cost {totals['gpu_hours_lost']:,.0f} GPU-hours."
         told = f"{counted(totals['jobs'], 'job')} over {in_words(totals['hours'] * HOUR)}: {tail}{left}. {used}"

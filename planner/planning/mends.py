@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from planner.admission.quota import Pair
@@ -11,6 +11,7 @@ from planner.analysis.check import check
 from planner.analysis.findings import Finding
 from planner.errors import InputError
 from planner.planning.fixes.effects import effects_in
+from planner.snapshot.settings import kueue_settings
 from planner.whatif.run import run
 from planner.whatif.scenario import ScenarioPlan
 from planner.whatif.steps.base import Step, listed
@@ -60,15 +61,31 @@ def _beyond_nominal(world: World) -> Counter[tuple[str, Pair]]:
     )
 
 
+def _charged_the_old_way(world: World) -> Iterator[str]:
+    """Workloads keep the charge that they were admitted with."""
+    for _, info in sorted(world.kueue.workloads.items()):
+        if info.holding is not None and (queue := world.kueue.cache.forest.queues.get(info.holding.cluster_queue)):
+            pod_sets = (each for each in world.kueue.demand_of(info.workload).pod_sets if each.count)
+            due = {
+                name for each in pod_sets for name, amount in each.charge.items() if amount and name in queue.group_of
+            }
+            if due - {resource for _, resource in info.holding.usage}:
+                yield world.owners.id_of(info)
+
+
 def _try(world: World, steps: tuple[Step, ...], before: Counter[_Key]) -> tuple[Counter[_Key], str]:
     """The findings after the steps, and their side effects in words."""
     after: Counter[_Key] = Counter()
     left, borrowed, exposed = list(steps), _beyond_nominal(world), list[str]()
 
+    settings, uncounted = kueue_settings(world.snapshot), list[str]()
+
     def look(_: object) -> None:
         left.pop()
         if not left:
             after.update(_tally(check(world)[0]))
+            if kueue_settings(world.snapshot) is not settings:
+                uncounted.extend(_charged_the_old_way(world))
             exposed.extend(sorted({name for name, _ in _beyond_nominal(world) - borrowed}))
 
     try:
@@ -78,5 +95,6 @@ def _try(world: World, steps: tuple[Step, ...], before: Counter[_Key]) -> tuple[
     new = [f"{code} on {subject}" for severity, code, subject in after - before if severity != "info"]
     cautions = [f"causes {listed(new, 3)}"] if new else []
     cautions += [f"puts more work of {listed(exposed, 3)} beyond nominal quota"] if exposed else []
+    cautions += [f"the new quota does not count the running {listed(uncounted, 3)}"] if uncounted else []
     cautions += [] if result.settled else ["sets off preemptions that never settle"]
     return after, effects_in(result.changes)._replace(cautions=tuple(cautions)).words.replace("also admits", "admits")

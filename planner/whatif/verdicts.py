@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+from planner.admission.demand import PodSetDemand
+from planner.admission.eligibility import awaited_flavor
 from planner.admission.explain import Explainer, Refusal
 from planner.admission.info import WorkloadInfo
 from planner.kube.core import ConfigMap, Node
@@ -88,11 +90,11 @@ class Verdicts:
         if queue is not None and queue.multikueue:
             return Placement("unknown", reason="MultiKueue runs it on a worker cluster")
         if not pods:
+            if not any(each.count for each in holding.pod_sets):
+                return Placement("no_pods", 0, 0)
             if not world.pods_known:
                 return Placement("unknown", reason="the snapshot lacks its Pods")
-            return Placement(
-                "no_pods" if info.pods_ready or not any(each.count for each in holding.pod_sets) else "starting", 0, 0
-            )
+            return Placement("no_pods" if info.pods_ready else "starting", 0, 0)
         return self.placement_of(pods)
 
     def placement_of(self, pods: list[PodRecord]) -> Placement:
@@ -147,8 +149,8 @@ class Verdicts:
         for pod_set in info.demand.pod_sets:
             labels = dict(pod_set.spec.node_selector)
             holding = held.get(pod_set.name)
-            for name in holding.flavors.values() if holding else self._only_flavors(info, pod_set.charge):
-                labels |= flavors[name].spec.node_labels if name in flavors else {}
+            for name in holding.flavors.values() if holding else self._awaited_flavors(info, pod_set):
+                labels = (flavors[name].spec.node_labels if name in flavors else {}) | labels
             each = hardware.gpus_requested(pod_set.raw, labels)
             claimed = claimed_gpus(self.world.snapshot, info.namespace, pod_set.spec)
             if each is None or claimed is None:
@@ -156,11 +158,13 @@ class Verdicts:
             total += (each + claimed) * (holding.count if holding else pod_set.count)
         return total
 
-    def _only_flavors(self, info: WorkloadInfo, charge: dict[str, int]) -> list[str]:
-        """The flavors that a waiting workload has no choice about."""
-        queue = self.world.kueue.cache.forest.queues.get(self.world.kueue.cluster_queue_of(info))
-        groups = {queue.group_of[name] for name in charge if name in queue.group_of} if queue else set()
-        return sorted(group.flavors[0] for group in groups if len(group.flavors) == 1)
+    def _awaited_flavors(self, info: WorkloadInfo, pod_set: PodSetDemand) -> list[str]:
+        """As in the quota ledger. The mean over the fleet would count a whole GPU as part MIG slice."""
+        kueue = self.world.kueue
+        queue = kueue.cache.forest.queues.get(kueue.cluster_queue_of(info))
+        if queue is None:
+            return []
+        return sorted({awaited_flavor(queue, pod_set, name, kueue.cache.rules.topology) for name in pod_set.charge})
 
     def _with_unbound(self, pods: list[PodRecord], placed: int) -> Placement:
         unbound = [(pod, *self.unplaced(pod)) for pod in pods if not pod.node]

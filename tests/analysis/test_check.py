@@ -398,3 +398,8 @@ def test_a_mend_that_leaves_its_finding_is_not_handed_out():
     (finding,) = check(world)[0]
     assert confirmed(world, [finding], finding.code)[0].steps
     assert not confirmed(world, [replace(finding, steps=(Wake(),))], finding.code)[0].steps
+
+
+def test_running_work_that_a_new_quota_would_not_count_is_named():
+    busy = cluster(MIG, MIG_TEAM).what_if(submit(job("m/x", 0, resources={LARGE: "1"}))).after
+    assert busy.check()["side_effects"].tolist() == ["the new quota does not count the running m/x"]

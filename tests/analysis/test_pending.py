@@ -10,8 +10,10 @@ import pytest
 import planner
 from planner.errors import InputError
 from tests import builders as b
+from tests import dra_builders as dra
+from tests import recordings
 from tests.builders import GPU, cluster, flavor, job, manifest, node, pod_spec, team, topology
-from tests.planning.planted_waits import PLANTED, after, applies_every_fix, nodes
+from tests.planning.planted_waits import MAPPED, PLANTED, after, applies_every_fix, nodes
 from tests.recordings import case, cases
 
 # The case, the steps after which the workload waits, its cause, a holder, and the case's own fix or a smaller one.
@@ -298,3 +300,30 @@ def test_the_summary_tells_pending_from_stuck():
         b.submit([b.job(f"a/j{n}", 8) for n in range(4)])
     )
     assert full.after.pending.summary().startswith("3 workloads waiting (2 pending, 1 holds quota but cannot start):")
+
+
+def test_a_job_that_wants_more_devices_than_exist_is_not_told_to_wait():
+    row = planner.load(recordings.MIXED_FLEET).pending("speech/transcribe", fixes=False).iloc[0]
+    assert row["outlook"] == "never as configured"
+    assert row["reason"].endswith("would have devices for 4 of its 5 pods")
+
+
+def test_holders_of_devices_that_a_claim_cannot_use_are_not_blamed():
+    cards = dra.resource_slice("n", dra.device("g0", model="a100"), dra.device("g1", model="h100"))
+    templates = [dra.template(model, dra.exactly(dra.where("model", model))) for model in ("a100", "h100")]
+    queue = b.team("ml", quotas={"default": {"example.com/gpu": 4, "cpu": 100}})
+    jobs = [
+        b.job(f"ml/{name}", 0, resourceClaims=[{"name": "gpu", "resourceClaimTemplateName": model}])
+        for name, model in (("other", "a100"), ("same", "h100"), ("x", "h100"))
+    ]
+    objects = [b.node("n", 0), b.flavor(), queue, dra.device_class(), cards, templates, dra.configuration(MAPPED)]
+    assert after(objects, *jobs).pending.holders("ml/x")["holder"].tolist() == ["ml/same"]
+
+
+def test_pods_tied_to_a_domain_that_is_too_small_are_not_told_to_wait():
+    recording = case("topology/taints-rack-level")
+    stuck = planner.load(recording.snapshot).what_if(recording.scenario).after
+    row = stuck.pending("research/pretrain").iloc[0]
+    assert row["outlook"] == "never as configured"
+    assert row["reason"].endswith("b1/b1-r1 would hold 1 of the 2 pods tied to it")
+    assert row["fix"]

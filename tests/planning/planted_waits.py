@@ -66,7 +66,7 @@ def deactivated():
     return cluster(nodes(1), flavor(), team("a"), workload)
 
 
-def with_devices(*mappings, selector="", slices=1, claim="gpu", requests=(), others=(), named=False):
+def with_devices(*mappings, selector="", slices=1, claim="gpu", requests=(), others=(), named=False, pods=1):
     """`named` has the job name a ResourceClaim."""
     published = dra.resource_slice("n0", *others, dra.device("g0", model="h100"), slices=slices)
     template = dra.template("gpu", *(requests or [dra.exactly(selector)]))
@@ -77,7 +77,7 @@ def with_devices(*mappings, selector="", slices=1, claim="gpu", requests=(), oth
     settings = configuration(resources={"deviceClassMappings": list(mappings)})
     objects = [node("n0", 0), flavor(), team("a", quotas=quotas), dra.device_class(), published, template, settings]
     field = "resourceClaimName" if named else "resourceClaimTemplateName"
-    return after(objects, job("a/x", 0, resourceClaims=[{"name": "gpu", field: claim}]))
+    return after(objects, job("a/x", 0, pods=pods, resourceClaims=[{"name": "gpu", field: claim}]))
 
 
 def refused(kind, *mappings, **options):
@@ -317,6 +317,7 @@ PLANTED = {
     ),
     "a misspelt attribute domain": refused("correct_selector, requeue", selector=IS_H100.replace("gpu.", "")),
     "devices without the counter that is charged": refused("remap_device_class", BY_COUNTER),
+    "devices for only some of its pods": ("add_nodes", "no_node_fits", True, lambda: with_devices(MAPPED, pods=2)),
     "a half-published pool": ("republish_pool", "no_node_fits", True, lambda: with_devices(MAPPED, slices=2)),
     "a tainted flavor": (
         "tolerate_taint",

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from planner.admission.info import WorkloadInfo
 from planner.analysis.findings_mends import TYPO, nearest
-from planner.errors import InputError
+from planner.analysis.pending_room import matching
 from planner.kube.dra import (
     CelSelector,
-    DeviceClass,
     DeviceRequest,
     DeviceSelector,
     ExactRequest,
@@ -28,8 +27,6 @@ from planner.kube.meta import Manifest
 from planner.kube.strict import plain
 from planner.planning.fixes.remedy import Kind, Remedy, Stage, apply, simple
 from planner.planning.fixes.workload import use_template
-from planner.snapshot.devices import device_index
-from planner.snapshot.devices_pools import PublishedDevice
 from planner.whatif.export import cleaned
 from planner.whatif.steps.base import counted, listed
 from planner.whatif.steps.basic import Delete, Reference
@@ -47,17 +44,6 @@ def template_names(info: WorkloadInfo) -> list[str]:
 def templates(world: World, info: WorkloadInfo) -> list[ResourceClaimTemplate]:
     known = world.snapshot.all(ResourceClaimTemplate)
     return list(filter(None, (known.get(f"{info.namespace}/{name}") for name in template_names(info))))
-
-
-def matching(world: World, request: ExactRequest) -> list[PublishedDevice]:
-    device_class = world.snapshot.all(DeviceClass).get(request.device_class_name)
-    if device_class is None:
-        return []
-    chain = (*expressions(device_class.spec.selectors), *expressions(request.selectors))
-    try:
-        return [device for device, error in device_index(world.snapshot).select(chain) if error is None]
-    except InputError:
-        return []
 
 
 def _manifest(namespace: str, name: str, spec: object) -> Manifest:
@@ -142,7 +128,7 @@ def narrowest_first(world: World, info: WorkloadInfo) -> Iterator[Remedy]:
     """Kueue's check is greedy: a broad request can take the only device that a later one matches."""
     for template in templates(world, info):
         written = template.spec.spec.devices.requests
-        ordered = tuple(sorted(written, key=lambda each: len(matching(world, each.alternatives[0]))))
+        ordered = tuple(sorted(written, key=lambda each: len(matching(world.snapshot, each.alternatives[0]))))
         if ordered != written:
             how = f"its requests in the order {', '.join(each.name for each in ordered)}"
             yield _recreated("rewrite_claim", template, ordered, how)
@@ -167,7 +153,7 @@ def _exact(world: World, request: DeviceRequest, choice: int, said: dict[str, st
     if chosen.admin_access:
         said[f"no adminAccess in {request.name}"] = "it then takes its devices for itself"
     if chosen.allocation_mode == "All":
-        most = max(Counter(each.place.node_name for each in matching(world, chosen)).values(), default=1)
+        most = max(Counter(each.place.node_name for each in matching(world.snapshot, chosen)).values(), default=1)
         said[f"{counted(most, 'device')} in place of all in {request.name}"] = "it no longer fits smaller nodes"
         chosen = replace(chosen, allocation_mode="ExactCount", count=most)
     return replace(chosen, name="", admin_access=False)

@@ -123,7 +123,7 @@ def _each_next_slot(room: Room, pods: list[PodRecord], left: dict[str, int]) -> 
     """The pods that must have left one node for it to take one pod more, two more, and so on."""
     pods = sorted(pods, key=lambda pod: (-pod_share(pod, room), pod.key))
     if room.uses_devices:
-        if holders := [pod for pod in pods if pod.claims]:
+        if holders := [pod for pod in pods if pod.claims and pod_share(pod, room)]:
             yield holders
         return
     gone: list[PodRecord] = []

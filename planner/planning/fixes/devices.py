@@ -12,7 +12,7 @@ from planner.admission.info import WorkloadInfo
 from planner.admission.queues import QueueNode
 from planner.analysis.findings_mends import TYPO, map_class, nearest, quota_name_for
 from planner.analysis.pending_causes import Diagnosis
-from planner.analysis.pending_room import Room
+from planner.analysis.pending_room import Room, matching
 from planner.kube.configuration import CelSelector, DeviceClassMapping, DeviceSource, MappingSource, SourceSelector
 from planner.kube.dra import ExactRequest, ResourceClaimTemplate, ResourceSlice
 from planner.kube.strict import plain
@@ -112,7 +112,7 @@ def charge_by_size(world: World, queue: QueueNode, resource: str) -> Iterator[Re
     counters = {
         (device.driver, counter)
         for name in mapping.device_class_names
-        for device in claims.matching(world, ExactRequest(name))
+        for device in matching(world.snapshot, ExactRequest(name))
         for use in device.spec.consumes_counters
         for counter in use.counters
     }

@@ -100,7 +100,10 @@ class Trials:
 
     def varies(self, seeds: Sequence[Seed]) -> bool:
         """If not, these seeds check nothing."""
-        return any(self._draw(seed, 1.0).jobs != self._draw(None, 1.0).jobs for seed in seeds)
+        first, *others = (
+            [(job.arrival, job.run_time, job.kind) for job in self._draw(seed, 1.0).jobs] for seed in seeds
+        )
+        return any(other != first for other in others)
 
     def steps(self, plan: Plan) -> tuple[Step, ...]:
         if plan not in self._steps:
