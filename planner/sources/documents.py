@@ -199,7 +199,7 @@ class Documents:
                 if len(header) == 1 and isinstance(header[0], dict) and _is_list_kind(header[0].get("kind")):
                     items = self._yaml_items(match.start(1), block[1], b"\n" + match[1], blocks)
                     top = header[0]
-                    yield _list_document(items, top["kind"], top.get("apiVersion"), top.get("metadata"), self._name)
+                    yield _list_document(items, top.get("kind"), top.get("apiVersion"), top.get("metadata"), self._name)
                     return
         for value in self._parse(blocks):
             yield as_document(value, self._name)
