@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
 from planner.snapshot.caveats import Caveat
+from planner.snapshot.collector import collector_paused
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,6 +100,7 @@ class Table:
     def _missing(self) -> dict[str, str]:
         return {column.name: column.missing for column in self.columns if column.missing != UNKNOWN}
 
+    @collector_paused()
     def _by_column(self, rows: Iterable[Any]) -> list[list[Any]]:
         names = self.names
         ordered = [self._in_order(row, names) for row in rows]

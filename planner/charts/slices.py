@@ -69,7 +69,7 @@ def _alike(gpus: dict[str, list[Record]], top: int) -> tuple[dict[str, list[Reco
         look = tuple((piece["model"], piece["start"], piece["profile"], piece["state"]) for piece in pieces)
         groups.setdefault(look, []).append(name)
     shown = sorted(groups.values(), key=len, reverse=True)[:top]
-    rows = {names[0] + (f" and {len(names) - 1:,} alike" if names[1:] else ""): gpus[names[0]] for names in shown}
+    rows = {names[0] + (f" and {len(names) - 1:,} more alike" if names[1:] else ""): gpus[names[0]] for names in shown}
     covered = sum(map(len, shown))
     return rows, f": the commonest {top} patterns, {covered:,} of {len(gpus):,} GPUs" if covered < len(gpus) else ""
 

@@ -96,11 +96,17 @@ class Runner:
     def check_hosts(self, hosts: dict[str, Node | None], only: Collection[WorkloadInfo] | None = None) -> None:
         """Move topology workloads off the hosts, given by hostname label, that have failed for them; or evict them."""
         domains = {(host,) for host in hosts}
-        for info in sorted(self.kueue.workloads.values() if only is None else only, key=lambda info: info.key):
-            if info.admitted and info.eviction is None and info.holding is not None and info.holding.topology:
-                used = {domain[0] for use in info.holding.topology for domain in domains.intersection(use.counts)}
-                if failed := sorted(host for host in used if self._has_failed(info, host, hosts[host])):
-                    self._leave(info, failed)
+
+        def used_by(info: WorkloadInfo) -> set[str]:
+            uses = info.holding.topology if info.holding else ()
+            return {domain[0] for use in uses for domain in use.counts if domain in domains}
+
+        workloads = self.kueue.workloads.values() if only is None else only
+        for info in sorted((info for info in workloads if info.holding and used_by(info)), key=lambda info: info.key):
+            if not info.admitted or info.eviction is not None:
+                continue
+            if failed := sorted(host for host in used_by(info) if self._has_failed(info, host, hosts[host])):
+                self._leave(info, failed)
 
     def _has_failed(self, info: WorkloadInfo, host: str, node: Node | None) -> bool:
         pod_sets = info.holding.pod_sets if info.holding else ()

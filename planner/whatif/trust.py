@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 
 from planner.admission.cache import NAME_LABEL
 from planner.admission.info import WorkloadInfo
+from planner.admission.queues import QueueNode
 from planner.admission.ties import Tie
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.exclusions import exclusion_caveats
 from planner.snapshot.settings import kueue_settings
+from planner.snapshot.snapshot import Snapshot
 from planner.whatif.steps.base import listed
 from planner.whatif.world import World
 
@@ -50,23 +52,18 @@ def workload_caveats(world: World, workloads: Iterable[WorkloadInfo]) -> Iterato
     """What the answers about these workloads rest on, beyond the model."""
     snapshot, queues = world.snapshot, world.kueue.cache.forest.queues
     found: dict[tuple[str, str], list[str]] = {}
+    by_route: dict[tuple[QueueNode | None, str], list[tuple[str, str]]] = {}
     for info in workloads:
-        for about in _doubts(world, info):
-            found.setdefault(about, []).append(world.owners.id_of(info))
         queue = queues.get(world.kueue.cluster_queue_of(info))
-        selector = queue.spec.namespace_selector if queue else None
-        keys = {*selector.match_labels, *(each.key for each in selector.match_expressions)} if selector else set()
-        if keys - {NAME_LABEL} and not snapshot.lists("Namespace"):
-            found.setdefault(
-                ("Namespace", "are taken to match their namespaceSelector: the snapshot lacks Namespaces"), []
-            ).append(world.owners.id_of(info))
+        if (route := (queue, info.namespace)) not in by_route:
+            by_route[route] = list(_namespace_doubts(world, queue, info.namespace))
+        for about in (*_doubts(snapshot, queue, info), *by_route[route]):
+            found.setdefault(about, []).append(world.owners.id_of(info))
     for (subject, doubt), names in sorted(found.items()):
         yield Caveat("not_modelled", subject, f"These workloads {doubt} ({listed(sorted(names))}).")
 
 
-def _doubts(world: World, info: WorkloadInfo) -> Iterator[tuple[str, str]]:
-    snapshot = world.snapshot
-    queue = world.kueue.cache.forest.queues.get(world.kueue.cluster_queue_of(info))
+def _doubts(snapshot: Snapshot, queue: QueueNode | None, info: WorkloadInfo) -> Iterator[tuple[str, str]]:
     if queue is not None and queue.multikueue:
         yield "MultiKueue", "run on MultiKueue worker clusters, so whether and where they start is unknown"
     elif info.state == "reserved" and info.checks:
@@ -77,5 +74,12 @@ def _doubts(world: World, info: WorkloadInfo) -> Iterator[tuple[str, str]]:
         yield "elastic jobs", "are elastic; resizing one is modelled as stopping it and queueing it again"
     if info.demand.uses_devices and snapshot.of_kind("DeviceTaintRule"):
         yield "DeviceTaintRule", "claim devices, and DeviceTaintRule objects are not modelled"
-    if snapshot.lists("Namespace") and not world.is_design and info.namespace not in snapshot.of_kind("Namespace"):
+
+
+def _namespace_doubts(world: World, queue: QueueNode | None, namespace: str) -> Iterator[tuple[str, str]]:
+    if not world.snapshot.lists("Namespace"):
+        selector = queue.spec.namespace_selector if queue else None
+        if selector and {*selector.match_labels, *(each.key for each in selector.match_expressions)} - {NAME_LABEL}:
+            yield "Namespace", "are taken to match their namespaceSelector: the snapshot lacks Namespaces"
+    elif not world.is_design and namespace not in world.snapshot.of_kind("Namespace"):
         yield "Namespace", "are in a namespace that the snapshot lacks, which is taken to exist with no labels"
