@@ -268,11 +268,15 @@ def _can_act(outlook: Outlook, queue: QueueNode, info: WorkloadInfo) -> bool:
     """Also true of a workload with a cursor, or one that would go round its flavors for ever: neither gets parked."""
     if info.cursor and not queue.strict:
         return True
-    nomination = Nomination(outlook.cache, queue, info, may_evict=outlook.may_evict(queue, info))
+    may_evict = outlook.may_evict(queue, info)
+    nomination = Nomination(outlook.cache, queue, info, may_evict=may_evict)
     cursors: list[Cursor] = [{}]
     while True:
         assignment = nomination.attempt(cursors[-1])
         if assignment.mode is Mode.FIT or assignment.victims or (assignment.cursor and assignment.cursor in cursors):
+            return True
+        # If another refused head reserves its domains, it is nominated again and may then find victims.
+        if may_evict and assignment.mode is Mode.PREEMPT and assignment.topology:
             return True
         if not assignment.cursor:
             return False

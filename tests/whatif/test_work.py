@@ -101,6 +101,17 @@ def test_shortcuts_change_no_answer_on_random_clusters(screens, monkeypatch):
     assert sum(skipped) > 300
 
 
+@pytest.mark.parametrize("seed", [505, 699, 1101])
+def test_screening_keeps_a_head_that_finds_victims_once_another_has_reserved_its_domains(seed, monkeypatch):
+    monkeypatch.setattr(screening, "FEWEST_LINES", 0)
+    monkeypatch.setattr(screening, "MOST_DOUBTFUL", 1)
+    design = crowded_design(seed)
+    scenario = crowded_scenario(seed, design)
+    quick = b.cluster(design).what_if(scenario).to_dict()
+    without_shortcuts(monkeypatch)
+    assert b.cluster(design).what_if(scenario).to_dict() == quick
+
+
 SCENARIOS = {
     "submit": planner.Scenario().submit(queue="team-0000", priority="high", pods=2, gpus=4, topology="rack"),
     "quota": planner.Scenario().set_quota("team-0000", flavor="h100", nominal=48),
