@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from planner.admission.assignment import Mode
+from planner.admission.assignment import Assignment, Mode
 from planner.admission.cache import Cache
 from planner.admission.info import WorkloadInfo
 from planner.admission.nominate import Nomination
@@ -12,6 +12,7 @@ from planner.admission.ordering import Entry, Rank, in_order
 from planner.admission.queues import QueueNode
 from planner.admission.quota import QuotaNode, Usage
 from planner.admission.tas.model import TopologyUse
+from planner.admission.ties import Tie
 
 Arena = QuotaNode | str
 """Where entries compete: a tree of quota, or the nodes of a topology flavor."""
@@ -25,7 +26,7 @@ class Decisions:
     """No fit, or no victims."""
     skipped: list[Entry] = field(default_factory=list)
     """It lost to an earlier entry, and stays in the heap."""
-    ties: list[tuple[WorkloadInfo, WorkloadInfo]] = field(default_factory=list)
+    ties: list[Tie] = field(default_factory=list)
     """A winner and a loser that Kueue's criteria do not tell apart."""
 
 
@@ -57,6 +58,19 @@ def decide(cache: Cache, entries: list[Entry]) -> Decisions:
     return cycle.decisions
 
 
+def may_fail_alone(assignment: Assignment) -> bool:
+    """Whether the recheck can fail with nothing taken before it.
+
+    The search for victims overlooks the `pods` charge, and the recheck finds no room for pods that request nothing.
+    """
+    return bool(assignment.victims) or any(not use.requests for use in assignment.topology)
+
+
+def fails_alone(cache: Cache, entry: Entry) -> bool:
+    """Whether every cycle skips this nomination, even one in which it has no rival."""
+    return may_fail_alone(entry.assignment) and not all(_Cycle(cache).fits(entry))
+
+
 def _arenas(entry: Entry) -> list[Arena]:
     return [entry.queue.root, *(request.flavor for request in entry.assignment.topology_requests)]
 
@@ -69,12 +83,14 @@ class _Cycle:
         self.victims: dict[str, WorkloadInfo] = {}
         self.changed: dict[Arena, dict[Rank, WorkloadInfo]] = {}
         """The arenas in which earlier entries took something, with the winners by rank."""
+        self.takers: dict[Entry, None] = {}
 
     def handle(self, entry: Entry, arenas: list[Arena], *, is_last: bool) -> None:
         """`is_last` says that no later entry competes with it, so that nothing need be assumed for it."""
         fits = True
-        # With nothing taken before it, the nomination stands.
-        if entry.assignment.mode is not Mode.NO_FIT and any(arena in self.changed for arena in arenas):
+        if entry.assignment.mode is not Mode.NO_FIT and (
+            may_fail_alone(entry.assignment) or any(arena in self.changed for arena in arenas)
+        ):
             fits = self._recheck(entry, arenas)
         assignment = entry.assignment
         if assignment.mode is Mode.NO_FIT:
@@ -94,15 +110,15 @@ class _Cycle:
 
     def _recheck(self, entry: Entry, arenas: list[Arena]) -> bool:
         was_fit = entry.assignment.mode is Mode.FIT
-        quota_fits, topology_fits = self._fits(entry)
+        quota_fits, topology_fits = self.fits(entry)
         if quota_fits and not topology_fits:
             if was_fit:
                 self._note_tie(entry, arenas)
             entry.assignment = Nomination(self.cache, entry.queue, entry.info).attempt({}, entry.assignment.pod_sets)
-            quota_fits, topology_fits = self._fits(entry)
+            quota_fits, topology_fits = self.fits(entry)
         return quota_fits and topology_fits
 
-    def _fits(self, entry: Entry) -> tuple[bool, bool]:
+    def fits(self, entry: Entry) -> tuple[bool, bool]:
         """Whether its quota, then its topology domains, fit once every victim chosen so far is gone."""
         assignment, queue, with_topology = entry.assignment, entry.queue, bool(entry.assignment.topology)
         gone = self.victims | {victim.key: victim for victim, _ in assignment.victims}
@@ -123,6 +139,7 @@ class _Cycle:
     def _assume(self, entry: Entry, usage: Usage, arenas: list[Arena]) -> None:
         self.assumed.append((entry.queue, usage, entry.assignment.topology))
         self.count(entry.queue, usage, entry.assignment.topology, 1)
+        self.takers[entry] = None
         for arena in arenas:
             self.changed.setdefault(arena, {})[entry.rank] = entry.info
 
@@ -134,8 +151,15 @@ class _Cycle:
     def _note_tie(self, entry: Entry, arenas: list[Arena]) -> None:
         for arena in arenas:
             if winner := self.changed.get(arena, {}).get(entry.rank):
-                self.decisions.ties.append((winner, entry.info))
+                self.decisions.ties.append(("heads", winner, entry.info))
                 return
+        if rival := next((each for each in entry.level_with if each in self.takers), None):
+            self.decisions.ties.append(("heads", rival.info, entry.info))
+        elif self.cache.rules.fair_strategies and (flavors := set(arenas[1:])):
+            for taker in self.takers:
+                if taker.queue.root is not entry.queue.root and not flavors.isdisjoint(_arenas(taker)):
+                    self.decisions.ties.append(("trees", taker.info, entry.info))
+                    return
 
 
 def _reservation(entry: Entry) -> Usage:

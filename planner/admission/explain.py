@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from planner.admission.assignment import Assignment, Mode
+from planner.admission.cycle import fails_alone
 from planner.admission.info import Cursor, WorkloadInfo
 from planner.admission.kueue import Kueue
 from planner.admission.nominate import Nomination, precheck
+from planner.admission.ordering import Entry
 from planner.admission.queueing import not_queued
 from planner.admission.queues import QueueNode
 from planner.admission.quota import QuotaNode
@@ -38,6 +40,18 @@ def _message(blockers: tuple[Blocker, ...]) -> str:
 
 
 _NEAREST_FIRST = ("behind_head", "waiting_for_quota", "topology", "exceeds_max_quota", "uncovered_resource")
+
+
+def _failed_recheck(queue: QueueNode, assignment: Assignment) -> Blocker:
+    if any(not use.requests for use in assignment.topology):
+        detail = "a pod set requests nothing, so Kueue's last check finds no room for it in any topology domain"
+        return Blocker("invalid_resources", detail)
+    detail = (
+        "Kueue chooses its victims without counting the quota for pods, finds that they free too little of it, "
+        "and evicts nobody"
+    )
+    pair = max(assignment.usage, key=lambda pair: (pair[1] == "pods", assignment.usage[pair] - queue.available(pair)))
+    return Blocker("waiting_for_quota", detail, "", *pair, requested=assignment.usage[pair])
 
 
 class Explainer:
@@ -98,14 +112,18 @@ class Explainer:
     def _try_all_flavors(self, nomination: Nomination) -> tuple[Blocker, ...] | None:
         found: dict[Blocker, None] = {}
         cursors: list[Cursor] = [{}]
+        queue = nomination.queue
         while True:
             assignment = nomination.attempt(cursors[-1])
             if assignment.mode is Mode.FIT and len(assignment.pod_sets) < len(nomination.info.demand.pod_sets):
                 detail = "a pod set requests only ignored resources, so Kueue cannot store the admission"
                 return (Blocker("incomplete_admission", detail),)
-            if assignment.mode is Mode.FIT or assignment.victims:
+            if assignment.mode is not Mode.FIT and not assignment.victims:
+                found.update((self._detailed(each, assignment), None) for each in assignment.blockers)
+            elif not nomination.as_if_empty and fails_alone(self.cache, Entry(nomination.info, queue, assignment)):
+                found[_failed_recheck(queue, assignment)] = None
+            else:
                 return None
-            found.update((self._detailed(each, assignment), None) for each in assignment.blockers)
             if not assignment.cursor or assignment.cursor in cursors or not self.cache.rules.fungibility:
                 break
             cursors.append(assignment.cursor)

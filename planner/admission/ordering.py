@@ -23,6 +23,8 @@ class Entry:
     assignment: Assignment
     rank: Rank = ()
     """Kueue's criteria. Between entries of equal rank it takes either; we take the smaller UID."""
+    level_with: tuple[Entry, ...] = ()
+    """The entries that went first although they stood for cohorts of the same rank as its own."""
 
 
 def in_order(entries: list[Entry], rules: Rules) -> Iterator[Entry]:
@@ -79,7 +81,13 @@ def _tournament(root: QuotaNode, entries: list[Entry], rules: Rules) -> Iterator
         contenders = [(_fair_rank(best, child, rules), best) for child in subcohorts[cohort] if (best := winner(child))]
         if line := lines.get(cohort):
             contenders.append((line[-1].rank, line[-1]))
-        return min(contenders, key=lambda each: (each[0], each[1].info.uid))[1] if contenders else None
+        if not contenders:
+            return None
+        best_rank, first = min(contenders, key=lambda each: (each[0], each[1].info.uid))
+        for rank, other in contenders:
+            if other is not first and rank == best_rank and first not in other.level_with:
+                other.level_with += (first,)
+        return first
 
     while chosen := winner(root):
         lines[chosen.queue.parent].pop()

@@ -141,8 +141,8 @@ class Scheduler:
         if decisions.admit and self.cache.rules.block_admission:
             # Pods start before each admission, and may end workloads of any tree.
             self._outlook = Outlook(self.cache)
-        for winner, loser in decisions.ties:
-            self.ties.between_heads(winner, loser)
+        for tie in decisions.ties:
+            self.ties.note(tie)
         progressed.update((entry.queue.root, None) for entry in self._carry_out(decisions))
         return progressed
 
@@ -199,7 +199,7 @@ class Scheduler:
             self.kueue.evict(victim, Eviction(reason, info.key))
             evicted = True
         for victim, _ in fresh:
-            self.ties.between_victims(victim, self.cache)
+            self.ties.between_victims(victim, entry.queue, self.cache)
         return evicted
 
     def _keep_in_heap(self, entry: Entry) -> None:

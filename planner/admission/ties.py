@@ -11,7 +11,7 @@ from planner.admission.info import WorkloadInfo
 from planner.admission.queues import QueueNode, holder_rank
 from planner.snapshot.journal import Journal
 
-Tie = tuple[Literal["heads", "queue", "victims", "cohorts"], WorkloadInfo, WorkloadInfo | tuple[str, str]]
+Tie = tuple[Literal["heads", "trees", "queue", "victims", "cohorts"], WorkloadInfo, WorkloadInfo | tuple[str, str]]
 
 
 class Ties:
@@ -19,52 +19,66 @@ class Ties:
         self._journal = journal
         self.found: list[Tie] = []
         self.enabled = True
+        self._judged = 0
+        self._shown: dict[int, None] = {}
 
-    def _note(self, tie: Tie) -> None:
+    def note(self, tie: Tie) -> None:
         if self.enabled:
             self._journal.append(self.found, tie)
 
-    def between_heads(self, winner: WorkloadInfo, loser: WorkloadInfo) -> None:
-        self._note(("heads", winner, loser))
-
     def between_cohorts(self, preemptor: WorkloadInfo, first: str, second: str) -> None:
-        self._note(("cohorts", preemptor, (first, second)))
+        self.note(("cohorts", preemptor, (first, second)))
 
     def in_queue(self, admitted: WorkloadInfo, queue: QueueNode) -> None:
-        """Equivalent workloads are left out: which of them runs changes no figure."""
+        """Equivalent workloads of one namespace are left out: which of them runs changes no figure."""
         if not self.enabled or admitted.has_real_uid:
             return
         for line in queue.state.pending.heap.values():
             other = line[0][-1]
             level = (other.priority, other.queue_time) == (admitted.priority, admitted.queue_time)
-            if level and other.demand.shape != admitted.demand.shape:
-                self._note(("queue", admitted, other))
+            if level and (other.demand.shape, other.namespace) != (admitted.demand.shape, admitted.namespace):
+                self.note(("queue", admitted, other))
                 return
 
-    def between_victims(self, victim: WorkloadInfo, cache: Cache) -> None:
+    def between_victims(self, victim: WorkloadInfo, preempting: QueueNode, cache: Cache) -> None:
         """Workloads admitted within one second are evicted by UID, which the snapshot may not hold."""
         holding = victim.holding
         if not self.enabled or holding is None or not holding.sequence:
             return
-        holders = cache.state(holding.cluster_queue).holders
+        home = cache.forest.queues[holding.cluster_queue]
+        queues = [home]
+        if home is not preempting:
+            queues += (
+                queue
+                for queue in cache.forest.members[home.root]
+                if queue not in (home, preempting) and any(queue.borrows(pair) for pair in holding.usage)
+            )
         level = (True, *holder_rank(victim)[1:3])
-        for holder in holders[bisect_left(holders, level) :]:
-            if holder[:3] != level:
-                return
-            if (spared := holder[-1]).holding and spared.holding.burst == holding.burst:
-                self._note(("victims", victim, spared))
-                return
+        for queue in queues:
+            holders = queue.state.holders
+            for holder in holders[bisect_left(holders, level) :]:
+                if holder[:3] != level:
+                    break
+                if (spared := holder[-1]).holding and spared.holding.burst == holding.burst:
+                    self.note(("victims", victim, spared))
+                    return
+
+    def end_step(self) -> None:
+        """A tie that shows in one step's state stays decisive, whatever later steps do to its workloads."""
+        for position in range(self._judged, len(self.found)):
+            if _shows(self.found[position]):
+                self._journal.put(self._shown, position, None)
+        self._journal.set(self, "_judged", len(self.found))
 
     def decisive(self, since: int = 0) -> Iterator[Tie]:
         """The ties whose other outcome would have shown in the result."""
-        for tie in self.found[since:]:
-            kind, first, second = tie
-            if (
-                not isinstance(second, WorkloadInfo)
-                or kind == "victims"
-                or (
-                    first.holding is not None
-                    and (second.holding is None or (kind == "heads" and second.holding.topology))
-                )
-            ):
+        for position, tie in enumerate(self.found[since:], since):
+            if position in self._shown or _shows(tie):
                 yield tie
+
+
+def _shows(tie: Tie) -> bool:
+    kind, first, second = tie
+    if not isinstance(second, WorkloadInfo) or kind == "victims":
+        return True
+    return first.holding is not None and (second.holding is None or (kind != "queue" and bool(second.holding.topology)))

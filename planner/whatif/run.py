@@ -55,6 +55,7 @@ def play(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], N
         expansion, mark = plan.expand(index, world), len(world.kueue.events)
         with locating(plan.source, index, step.KEY):
             world.step(expansion.actions)
+        world.kueue.scheduler.ties.end_step()
         played.actions += expansion.actions
         played.notes += expansion.notes
         played.caveats += expansion.caveats

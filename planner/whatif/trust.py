@@ -43,6 +43,9 @@ def _tie_caveat(world: World, tie: Tie) -> Caveat:
         )
         return Caveat("tie", one, message)
     other = world.owners.id_of(second)
+    if kind == "trees":
+        message = f"{one} and {other} want the same nodes from separate cohort trees; Kueue may take either first."
+        return Caveat("tie", one, message)
     if kind == "victims":
         return Caveat("tie", one, f"{one} and {other} were admitted in the same second; Kueue may evict either.")
     return Caveat("tie", one, f"{one} and {other} have equal rank and age; Kueue may take {other} first instead.")

@@ -230,13 +230,6 @@ def test_waking_is_not_offered_where_a_blocked_head_would_reserve_the_room():
     assert "vision/ablation, the blocked head" in reasons["research/sweep"]
 
 
-def test_a_result_that_rests_on_a_tie_says_so():
-    cluster = b.cluster(ONE_NODE, b.team("a", 4, cohort="c"), b.team("b", 4, cohort="c"))
-    jobs = [b.job("a/x", 8), b.job("b/x", 8)]
-    assert "a/x and b/x" in caveats(cluster.what_if(Scenario().apply(*jobs)), "tie")[0]
-    assert caveats(cluster.what_if(b.submit(jobs)), "tie") == []
-
-
 def test_a_preemption_loop_ends_and_is_reported(monkeypatch):
     """Kueue's policies are meant to rule loops out, so the guard is given one: two jobs that each outrank the other."""
     from planner.admission.preemption.search import Search

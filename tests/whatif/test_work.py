@@ -6,7 +6,7 @@ import pytest
 
 import planner
 from benchmarks.fleets import Fleet, Size
-from planner.admission import bystanders, explain, scheduler, screening
+from planner.admission import bystanders, cycle, explain, scheduler, screening
 from planner.admission.flavors import FlavorAssigner
 from planner.admission.pending import PendingQueue
 from planner.admission.tas.cache import TopologyCache
@@ -24,6 +24,7 @@ def without_shortcuts(patch):
     patch.setattr(screening, "FEWEST_LINES", 10**9)
     patch.setattr(bystanders, "FEWEST_HEADS", 10**9)
     patch.setattr(screening.Outlook, "may_evict", lambda *_: True)
+    patch.setattr(cycle, "may_fail_alone", lambda _: True)
     patch.setattr(explain, "could_ever_fit", lambda *_: False)
     patch.setattr(run, "maybe_hopeless", lambda _, waiting: waiting)
     patch.setattr(FlavorAssigner, "_has_own_room", lambda *_: False)

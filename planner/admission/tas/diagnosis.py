@@ -94,11 +94,13 @@ def diagnose(attempt: Attempt, reason: str) -> Explanation:
         for level, name in enumerate(tree.flavor.levels)
         if tree.domains
     ]
-    dropped = _dropped_leaves(attempt, room)
+    dropped = _dropped_leaves(attempt, room, sorted(room.worker))
     if dropped:
         # Kueue says "nodes" but counts leaves, which are racks where the lowest level is a rack.
         counted = (f"{_KUEUE_WORDS[name].format(detail)}: {mask.sum()}" for name, detail, mask in dropped)
         reason += f". Total nodes: {len(tree.domains)}; excluded: {', '.join(sorted(counted))}"
+    # A full node lacks CPU too, and Kueue names the first resource by alphabet; the accelerator is what is scarce.
+    dropped = _dropped_leaves(attempt, room, sorted(room.worker, key=lambda name: ("/" not in name, name)))
     sizes = tree.per_leaf(tree.index.everything.astype(np.int64))
     removed = (*_outside(tree), *(Removal(name, detail, int(sizes[mask].sum())) for name, detail, mask in dropped))
     return Explanation(request.name, request.flavor, request.count, reason, tuple(best), len(tree.index), removed)
@@ -129,7 +131,7 @@ def _outside(tree: DomainTree) -> list[Removal]:
     return [Removal(name, detail, int(mask.sum())) for name, detail, mask in sieve.dropped]
 
 
-def _dropped_leaves(attempt: Attempt, room: Room) -> list[tuple[NodeFilter, str, Mask]]:
+def _dropped_leaves(attempt: Attempt, room: Room, resources: list[str]) -> list[tuple[NodeFilter, str, Mask]]:
     tree = room.tree
     sieve = _Sieve(len(tree.domains))
     tolerated, selected, affine = tree.filters(attempt.workers)
@@ -144,6 +146,6 @@ def _dropped_leaves(attempt: Attempt, room: Room) -> list[tuple[NodeFilter, str,
     sieve.keep(affine, "affinity")
     if attempt.within is not None:
         sieve.keep(attempt.within, "domain")
-    for resource, each in sorted(room.worker.items()):
-        sieve.keep(room.free[resource] >= min(each, MAX_AMOUNT), "resource", resource)
+    for resource in resources:
+        sieve.keep(room.free[resource] >= min(room.worker[resource], MAX_AMOUNT), "resource", resource)
     return sieve.dropped
