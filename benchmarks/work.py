@@ -1,4 +1,4 @@
-"""What each row does. A row checks its answer, so that a quick wrong one does not pass for a result.
+"""What each row does. Most check their answer, so that a quick wrong one does not pass for a result.
 
 Rows import what they need themselves: a command's peak memory would otherwise include this process's.
 """
