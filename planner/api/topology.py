@@ -45,14 +45,15 @@ class Topology:
         """Where a new gang would land if it required each level in turn. `attrs["gang"]` says what was submitted.
 
         `gang` takes the keywords of `Scenario.submit`, such as `pods`, `gpus`, `cpu` and `priority`. By default it is
-        two whole nodes, in the queue with a topology and most quota to spare; the table is empty if no queue has GPUs.
+        two whole nodes, in the queue with a topology and most quota to spare; the table is empty if no node in
+        reach advertises whole GPUs as a resource. For GPUs under DRA, give `queue` and `device_class`.
         """
         cluster = self._cluster
         usual = usual_gang(cluster._baseline, queue)
         if gang.keys() & {"size_class", "mig_profile", "device_class", "selector"}:
             usual = {"queue": usual["queue"]} if usual else {}
         fields: dict[str, Any] = {**usual, **gang, **({"queue": queue} if queue else {})}
-        if not fields:
+        if not (usual or gang):
             return LANDINGS.frame([], cluster._caveats, gang="")
         rows, caveats = landings(cluster._baseline, fields)
         what = f"{counted(fields.get('pods', 1), 'pod')} of {counted(fields.get('gpus', 0), 'GPU')}"

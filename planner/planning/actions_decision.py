@@ -149,7 +149,7 @@ def _gains(advice: Advice) -> Iterator[str]:
 
 
 def _left_waiting(waiting: Iterable[Waiting], advice: Advice) -> Iterator[str]:
-    helped = {change.workload for action in advice.actions for change in action.effect.result.changes}
+    helped = {change.workload for change in advice.everything.effect.result.changes} if advice.everything else set()
     never = [(each, name) for each in waiting if each.cause.outlook == NEVER for name in each.names]
     if stuck := sorted((-(each.gpus or 0), name) for each, name in never if name not in helped):
         yield (

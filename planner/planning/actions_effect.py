@@ -19,25 +19,33 @@ def runs(standing: Standing) -> bool:
     return standing.state == "admitted" and standing.placement.status != "cannot_run"
 
 
+def loses_pods(change: Change) -> bool:
+    """Had pods on nodes, even if not all of them, and they stop or start again elsewhere."""
+    before = change.before
+    at_work = runs(before) or (before.state == "admitted" and bool(before.nodes))
+    return at_work and change.kind in ("preempted", "evicted", "cannot_run", "moved")
+
+
 def gpus_of(changes: Iterable[Change]) -> Fraction:
     """Of those whose size is known."""
     return exact_sum(change.gpus for change in changes if change.gpus is not None)
 
 
 def interrupted(result: Result) -> list[Change]:
-    """Held quota, and is evicted or left with pods that find no node."""
+    """Held quota, and is evicted or loses pods."""
     evicted = {loss.workload for loss, _ in result.losses}
     held = (each for each in result.changes if each.before.holding is not None)
-    return [each for each in held if each.workload in evicted or (each.kind == "cannot_run" and runs(each.before))]
+    return [each for each in held if each.workload in evicted or loses_pods(each)]
 
 
 def gpu_hours_lost(result: Result, now: float) -> float | None:
-    """What the interrupted had run."""
+    """What the interrupted had run. One that was only partly placed counts by its share of placed pods."""
     total = 0.0
-    for before in (change.before for change in interrupted(result) if runs(change.before)):
+    for before in (change.before for change in interrupted(result) if loses_pods(change)):
         if before.gpus is None or before.holding is None:
             return None
-        total += float(before.gpus) * max(now - before.holding.reserved_at, 0)
+        share = 1 if runs(before) else (before.placement.placed or 0) / max(before.placement.pods, 1)
+        total += float(before.gpus) * share * max(now - before.holding.reserved_at, 0)
     return total / 3600
 
 

@@ -28,7 +28,7 @@ OPTIONS = Table(
         Column("waiting_gpus", "float", "Of workloads that wait for quota or for admission checks.", unit="GPUs"),
         Column("free_gpus", "float", "The GPU ledger's `free`.", unit="GPUs"),
         Column("started", "int", "Workloads that did not run, and then do.", missing="-"),
-        Column("interrupted", "int", "Workloads that are evicted, or lose pods that find no other node.", missing="-"),
+        Column("interrupted", "int", "Workloads that are evicted, or whose pods stop or move.", missing="-"),
         Column("gpu_hours_lost", "float", "What they had run, if they keep no checkpoints.", unit="GPU-hours"),
         Column("extra_monthly_cost", "float", "Of the GPUs added, at the user's prices.", missing="no price"),
         Column("description", "string", "The scenario's own."),

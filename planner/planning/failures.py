@@ -9,7 +9,7 @@ from planner.analysis.backing import backing
 from planner.analysis.pending import natural
 from planner.analysis.quota_tables import gpus_per_unit
 from planner.analysis.tables import Column, Table
-from planner.planning.actions_effect import Effect, gpu_hours_lost, gpus_of, runs
+from planner.planning.actions_effect import Effect, gpu_hours_lost, gpus_of, loses_pods, runs
 from planner.snapshot.caveats import Caveat
 from planner.topology.fleet import fleet
 from planner.topology.gpus import exact_sum
@@ -30,7 +30,7 @@ FAILURES = Table(
         Column("rerun_gpus", "float", "Of those that run again at once, elsewhere.", unit="GPUs"),
         Column("stopped_gpus", "float", "Of those that then wait for quota or for nodes.", unit="GPUs"),
         Column("outside_kueue_gpus", "float", "Of pods outside Kueue that are gone or find no node.", unit="GPUs"),
-        Column("gpu_hours_lost", "float", "What the evicted or stopped had run.", unit="GPU-hours"),
+        Column("gpu_hours_lost", "float", "What those that are hit had run.", unit="GPU-hours"),
         Column("quota_unbacked", "float", "GPU quota that healthy hardware then no longer backs.", unit="GPUs"),
         Column("stops", "string", "The workloads that then wait."),
     ],
@@ -72,7 +72,7 @@ def failures(
         result = run(world, failure_plan(level, domain, nodes))
         caveats += result.caveats
         stopped = Effect(result, {}, None).stopped
-        hit = [each for each in result.changes if runs(each.before) and each.kind != "recharged"]
+        hit = [each for each in result.changes if loses_pods(each) or (runs(each.before) and each.kind != "recharged")]
         again = [each for each in hit if runs(each.after) and each.after.placement.status != "unknown"]
         stopped += [each for each in hit if each not in again and each not in stopped]
         effects = len(hit), gpus_of(again), gpus_of(stopped), gpus_of(filter(_lost_outside, result.changes))

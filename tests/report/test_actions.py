@@ -6,6 +6,7 @@ import planner
 from planner.errors import InputError
 from planner.planning import actions_backlog
 from planner.planning.actions_levers import from_idle
+from tests import recordings
 from tests.builders import (
     GPU,
     H100,
@@ -212,3 +213,7 @@ def test_money_comes_only_from_the_price_table():
     assert table.loc["H100 80GB", ["monthly_cost", "unusable_cost"]].tolist() == [16 * 730 * 2, 8 * 730 * 2]
     assert table.loc["H100 80GB", ["idle_gpu_hours", "idle_cost"]].isna().all()
     assert table.loc["A100 80GB", ["monthly_cost", "unusable_cost"]].isna().all()
+
+
+def test_a_hopeless_workload_is_left_out_unless_the_actions_taken_together_help_it():
+    assert "Left out of this: 3 workloads" in str(planner.load(recordings.MIXED_FLEET).overview.decision())

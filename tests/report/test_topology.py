@@ -53,6 +53,22 @@ def test_a_lost_rack_stops_the_whole_of_a_wider_gang():
     assert small.what_if(small.topology.scenario("r2")).counts() == {"evicted": 1}
 
 
+def test_a_partly_placed_workload_is_hit_too():
+    half = cluster(node("n1", rack="r1"), flavor(), team("a", 16), job("a/half", 8, pods=2))
+    assert half.topology.failures()[["workloads_hit", "stops"]].to_numpy().tolist() == [[1, "a/half"]]
+
+
+def test_work_that_moves_loses_its_hours():
+    table = planner.load(planner.example_path()).topology.failures("node", limit=100).set_index("domain")
+    assert table["rerun_gpus"]["a100-2"] == 8
+    assert table["gpu_hours_lost"]["a100-2"] > 0
+
+
+def test_a_full_node_is_removed_for_its_gpus_rather_than_its_cpu():
+    table = planner.load(planner.example_path()).topology.refusals().set_index("workload")
+    assert all("nvidia.com/gpu" in each for each in table.loc[["vision/ablation"], "nodes_removed"])
+
+
 def test_only_the_fullest_domains_are_tried_and_it_says_so():
     table = racks(pinned("x", "r2-2")).topology.failures("node", limit=1)
     assert table["domain"].tolist() == ["r2-2"]
