@@ -4,6 +4,7 @@ import pytest
 
 import planner
 from planner.errors import InputError
+from tests import recordings
 from tests.builders import RACK, cluster, flavor, job, node, priority_class, team, topology
 
 
@@ -95,3 +96,9 @@ def test_without_pods_the_damage_is_unknown():
 def test_a_slip_is_named(ask, told):
     with pytest.raises(InputError, match=told):
         ask(racks().topology)
+
+
+def test_a_queue_whose_gpus_are_under_dra_needs_a_stated_gang():
+    asked = planner.load(recordings.MIXED_FLEET).topology
+    assert asked.place("llm").empty
+    assert asked.place("llm", pods=1, gpus=2, device_class="gpu.nvidia.com")["verdict"].tolist() == ["runs"]
