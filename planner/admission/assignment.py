@@ -35,3 +35,8 @@ class Assignment:
     topology: tuple[TopologyUse, ...] = ()
     topology_failed: bool = False
     victims: list[Victim] = field(default_factory=list)
+
+    @property
+    def places_empty_pods(self) -> bool:
+        """Whether it gives topology domains to pods that request nothing."""
+        return any(not use.requests for use in self.topology)

@@ -9,9 +9,7 @@ from planner.admission.cache import Cache
 from planner.admission.info import WorkloadInfo
 from planner.admission.nominate import Nomination
 from planner.admission.ordering import Entry, Rank, in_order
-from planner.admission.queues import QueueNode
 from planner.admission.quota import QuotaNode, Usage
-from planner.admission.tas.model import TopologyUse
 from planner.admission.ties import Tie
 
 Arena = QuotaNode | str
@@ -53,8 +51,8 @@ def decide(cache: Cache, entries: list[Entry]) -> Decisions:
             left[arena] -= 1
             is_last = is_last and not left[arena]
         cycle.handle(entry, arenas[entry], is_last=is_last)
-    for queue, usage, uses in cycle.assumed:
-        cycle.count(queue, usage, uses, -1)
+    for entry in cycle.assumed:
+        cycle.count(entry, -1)
     return cycle.decisions
 
 
@@ -63,12 +61,12 @@ def may_fail_alone(assignment: Assignment) -> bool:
 
     The search for victims overlooks the `pods` charge, and the recheck finds no room for pods that request nothing.
     """
-    return bool(assignment.victims) or any(not use.requests for use in assignment.topology)
+    return bool(assignment.victims) or assignment.places_empty_pods
 
 
 def fails_alone(cache: Cache, entry: Entry) -> bool:
     """Whether every cycle skips this nomination, even one in which it has no rival."""
-    return may_fail_alone(entry.assignment) and not all(_Cycle(cache).fits(entry))
+    return may_fail_alone(entry.assignment) and not all(_fits(cache, entry, {}))
 
 
 def _arenas(entry: Entry) -> list[Arena]:
@@ -79,11 +77,10 @@ class _Cycle:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self.decisions = Decisions()
-        self.assumed: list[tuple[QueueNode, Usage, tuple[TopologyUse, ...]]] = []
+        self.assumed: dict[Entry, Usage] = {}
         self.victims: dict[str, WorkloadInfo] = {}
         self.changed: dict[Arena, dict[Rank, WorkloadInfo]] = {}
         """The arenas in which earlier entries took something, with the winners by rank."""
-        self.takers: dict[Entry, None] = {}
 
     def handle(self, entry: Entry, arenas: list[Arena], *, is_last: bool) -> None:
         """`is_last` says that no later entry competes with it, so that nothing need be assumed for it."""
@@ -110,42 +107,23 @@ class _Cycle:
 
     def _recheck(self, entry: Entry, arenas: list[Arena]) -> bool:
         was_fit = entry.assignment.mode is Mode.FIT
-        quota_fits, topology_fits = self.fits(entry)
+        quota_fits, topology_fits = _fits(self.cache, entry, self.victims)
         if quota_fits and not topology_fits:
             if was_fit:
                 self._note_tie(entry, arenas)
             entry.assignment = Nomination(self.cache, entry.queue, entry.info).attempt({}, entry.assignment.pod_sets)
-            quota_fits, topology_fits = self.fits(entry)
+            quota_fits, topology_fits = _fits(self.cache, entry, self.victims)
         return quota_fits and topology_fits
 
-    def fits(self, entry: Entry) -> tuple[bool, bool]:
-        """Whether its quota, then its topology domains, fit once every victim chosen so far is gone."""
-        assignment, queue, with_topology = entry.assignment, entry.queue, bool(entry.assignment.topology)
-        gone = self.victims | {victim.key: victim for victim, _ in assignment.victims}
-        queues = self.cache.forest.queues
-        near = [
-            info
-            for info in gone.values()
-            if info.holding and (with_topology or queues[info.holding.cluster_queue].root is queue.root)
-        ]
-        for info in near:
-            self.cache.simulate(info, -1, with_topology=with_topology)
-        quota_fits = all(each <= max(queue.available(pair), 0) for pair, each in assignment.usage.items())
-        topology_fits = quota_fits and (not with_topology or self.cache.topology.fits(assignment.topology))
-        for info in near:
-            self.cache.simulate(info, 1, with_topology=with_topology)
-        return quota_fits, topology_fits
-
     def _assume(self, entry: Entry, usage: Usage, arenas: list[Arena]) -> None:
-        self.assumed.append((entry.queue, usage, entry.assignment.topology))
-        self.count(entry.queue, usage, entry.assignment.topology, 1)
-        self.takers[entry] = None
+        self.assumed[entry] = usage
+        self.count(entry, 1)
         for arena in arenas:
             self.changed.setdefault(arena, {})[entry.rank] = entry.info
 
-    def count(self, queue: QueueNode, usage: Usage, uses: tuple[TopologyUse, ...], times: int) -> None:
-        queue.add(usage, times)
-        for use in uses:
+    def count(self, entry: Entry, times: int) -> None:
+        entry.queue.add(self.assumed[entry], times)
+        for use in entry.assignment.topology:
             self.cache.topology.simulate(use, times)
 
     def _note_tie(self, entry: Entry, arenas: list[Arena]) -> None:
@@ -153,13 +131,32 @@ class _Cycle:
             if winner := self.changed.get(arena, {}).get(entry.rank):
                 self.decisions.ties.append(("heads", winner, entry.info))
                 return
-        if rival := next((each for each in entry.level_with if each in self.takers), None):
+        if rival := next((each for each in entry.level_with if each in self.assumed), None):
             self.decisions.ties.append(("heads", rival.info, entry.info))
         elif self.cache.rules.fair_strategies and (flavors := set(arenas[1:])):
-            for taker in self.takers:
+            for taker in self.assumed:
                 if taker.queue.root is not entry.queue.root and not flavors.isdisjoint(_arenas(taker)):
                     self.decisions.ties.append(("trees", taker.info, entry.info))
                     return
+
+
+def _fits(cache: Cache, entry: Entry, earlier_victims: dict[str, WorkloadInfo]) -> tuple[bool, bool]:
+    """Whether its quota, then its topology domains, fit once every victim chosen so far is gone."""
+    assignment, queue, with_topology = entry.assignment, entry.queue, bool(entry.assignment.topology)
+    gone = earlier_victims | {victim.key: victim for victim, _ in assignment.victims}
+    queues = cache.forest.queues
+    near = [
+        info
+        for info in gone.values()
+        if info.holding and (with_topology or queues[info.holding.cluster_queue].root is queue.root)
+    ]
+    for info in near:
+        cache.simulate(info, -1, with_topology=with_topology)
+    quota_fits = all(each <= max(queue.available(pair), 0) for pair, each in assignment.usage.items())
+    topology_fits = quota_fits and (not with_topology or cache.topology.fits(assignment.topology))
+    for info in near:
+        cache.simulate(info, 1, with_topology=with_topology)
+    return quota_fits, topology_fits
 
 
 def _reservation(entry: Entry) -> Usage:

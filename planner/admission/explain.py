@@ -43,7 +43,7 @@ _NEAREST_FIRST = ("behind_head", "waiting_for_quota", "topology", "exceeds_max_q
 
 
 def _failed_recheck(queue: QueueNode, assignment: Assignment) -> Blocker:
-    if any(not use.requests for use in assignment.topology):
+    if assignment.places_empty_pods:
         detail = "a pod set requests nothing, so Kueue's last check finds no room for it in any topology domain"
         return Blocker("invalid_resources", detail)
     detail = (

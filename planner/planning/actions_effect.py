@@ -41,7 +41,7 @@ def interrupted(result: Result) -> list[Change]:
 def gpu_hours_lost(result: Result, now: float) -> float | None:
     """What the interrupted had run. One that was only partly placed counts by its share of placed pods."""
     total = 0.0
-    for before in (change.before for change in interrupted(result) if loses_pods(change)):
+    for before in (change.before for change in result.changes if loses_pods(change)):
         if before.gpus is None or before.holding is None:
             return None
         share = 1 if runs(before) else (before.placement.placed or 0) / max(before.placement.pods, 1)

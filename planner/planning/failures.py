@@ -26,7 +26,7 @@ FAILURES = Table(
         Column("domain", "string", "The rack, block or node that fails."),
         Column("nodes", "int", "Its nodes."),
         Column("installed_gpus", "float", "Its physical GPUs.", unit="GPUs"),
-        Column("workloads_hit", "int", "Running workloads that lose a pod or their quota, there or by preemption."),
+        Column("workloads_hit", "int", "Workloads with placed pods that lose one, there or by preemption."),
         Column("rerun_gpus", "float", "Of those that run again at once, elsewhere.", unit="GPUs"),
         Column("stopped_gpus", "float", "Of those that then wait for quota or for nodes.", unit="GPUs"),
         Column("outside_kueue_gpus", "float", "Of pods outside Kueue that are gone or find no node.", unit="GPUs"),

@@ -1,4 +1,4 @@
-"""A result that the real Kueue would reach by chance says so, and no other does."""
+"""A result that the real Kueue would reach by chance says so."""
 
 import pytest
 

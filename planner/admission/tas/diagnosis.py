@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -94,13 +95,14 @@ def diagnose(attempt: Attempt, reason: str) -> Explanation:
         for level, name in enumerate(tree.flavor.levels)
         if tree.domains
     ]
-    dropped = _dropped_leaves(attempt, room, sorted(room.worker))
+    filtered = _filtered_leaves(attempt, room.tree)
+    dropped = _dropped_leaves(filtered, room, sorted(room.worker))
     if dropped:
         # Kueue says "nodes" but counts leaves, which are racks where the lowest level is a rack.
         counted = (f"{_KUEUE_WORDS[name].format(detail)}: {mask.sum()}" for name, detail, mask in dropped)
         reason += f". Total nodes: {len(tree.domains)}; excluded: {', '.join(sorted(counted))}"
     # A full node lacks CPU too, and Kueue names the first resource by alphabet; the accelerator is what is scarce.
-    dropped = _dropped_leaves(attempt, room, sorted(room.worker, key=lambda name: ("/" not in name, name)))
+    dropped = _dropped_leaves(filtered, room, sorted(room.worker, key=lambda name: ("/" not in name, name)))
     sizes = tree.per_leaf(tree.index.everything.astype(np.int64))
     removed = (*_outside(tree), *(Removal(name, detail, int(sizes[mask].sum())) for name, detail, mask in dropped))
     return Explanation(request.name, request.flavor, request.count, reason, tuple(best), len(tree.index), removed)
@@ -131,8 +133,7 @@ def _outside(tree: DomainTree) -> list[Removal]:
     return [Removal(name, detail, int(mask.sum())) for name, detail, mask in sieve.dropped]
 
 
-def _dropped_leaves(attempt: Attempt, room: Room, resources: list[str]) -> list[tuple[NodeFilter, str, Mask]]:
-    tree = room.tree
+def _filtered_leaves(attempt: Attempt, tree: DomainTree) -> _Sieve:
     sieve = _Sieve(len(tree.domains))
     tolerated, selected, affine = tree.filters(attempt.workers)
     tolerations = attempt.workers.tolerations + tree.flavor.tolerations
@@ -146,6 +147,11 @@ def _dropped_leaves(attempt: Attempt, room: Room, resources: list[str]) -> list[
     sieve.keep(affine, "affinity")
     if attempt.within is not None:
         sieve.keep(attempt.within, "domain")
+    return sieve
+
+
+def _dropped_leaves(filtered: _Sieve, room: Room, resources: list[str]) -> list[tuple[NodeFilter, str, Mask]]:
+    sieve = deepcopy(filtered)
     for resource in resources:
         sieve.keep(room.free[resource] >= min(room.worker[resource], MAX_AMOUNT), "resource", resource)
     return sieve.dropped
