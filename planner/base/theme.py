@@ -13,6 +13,7 @@ import plotly.graph_objects as go
 import plotly.io as pio
 
 from planner.base.cells import printable, readable
+from planner.base.chart_toolbar import CONFIG
 from planner.base.in_report import in_report
 from planner.text import counted
 
@@ -65,14 +66,6 @@ STATE_COLORS = {
     "after": AFTER,
 }
 
-# plotly's toolbar otherwise offers to upload the chart, and with it the cluster's names, to Plotly Cloud.
-CONFIG = {
-    "showSendToCloud": False,
-    "displaylogo": False,
-    # A responsive chart takes its height from its box, and so collapses after a switch of tabs in JupyterLab.
-    "responsive": False,
-    "modeBarButtonsToRemove": ["sendDataToCloud", "sendChartToCloud", "editInChartStudio", "lasso2d", "select2d"],
-}
 
 # The kernel cannot know JupyterLab's theme, so the page turns white charts dark. Their hues stay.
 DARK_STYLE = """

@@ -19,8 +19,7 @@ from planner.base import options, output
 from planner.errors import InputError, PlannerError
 from planner.examples import bundled
 from planner.files import PathLike, write_text
-from planner.report.notebook import Notebook, assignments, kernel_spec, tags
-from planner.report.show import paths
+from planner.report.notebook import Notebook, assignments, kernel_spec, paths, tags
 from planner.sources.exports import input_paths, save_all
 
 FIRST_NOTEBOOK = "fleet-overview.ipynb"

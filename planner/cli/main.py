@@ -83,6 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         collect_rarely()
         # Nothing here multiplies matrices, and starting those threads slows numpy's import.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # If jsonschema finds this optional package, it spends seconds on grammars for a format that no notebook has.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does already
     try:

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from planner.base.amounts import BYTES
 from planner.base.cells import byte_cells, caveat_text, is_number, jsonable, printable, readable
+from planner.base.chart_toolbar import CONFIG
 from planner.base.tables import UNKNOWN, Rows
 from planner.kube.quantity import parse_quantity
 from planner.snapshot.caveats import Caveat, by_importance
@@ -47,8 +48,6 @@ def callout(headline: str, details: Iterable[str], tone: Tone) -> str:
 
 def chart(figure: Any) -> dict[str, Any]:
     """Return a plotly figure as a notebook's output, without the button that uploads it."""
-    from planner.base.theme import CONFIG
-
     return {PLOTLY_MIME: {**json.loads(figure.to_json()), "config": CONFIG}, "text/plain": "A chart."}
 
 

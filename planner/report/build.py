@@ -17,10 +17,8 @@ from planner.errors import Advice, InputError, PlannerError
 from planner.examples import bundled
 from planner.files import PathLike, check_writable, write_text
 from planner.report.blocks import callout, escape
-from planner.report.notebook import Notebook
-from planner.report.show import Paths, paths
+from planner.report.notebook import Notebook, Paths, paths
 from planner.sources.exports import MetricsPath, check_export, input_paths, save
-from planner.sources.scenario_files import read_scenario
 
 _REPORT_MARK = b".pl-table"
 """Every page has this selector in its styles."""
@@ -162,6 +160,8 @@ def _inputs(notebook: Notebook, parameters: Mapping[str, Any]) -> list[str | Met
     found = [*input_paths(notebook.path, *(path for group in named.values() for path in group))]
     found += () if named.get("snapshot") else input_paths(bundled("data"))
     for path in (*named.get("scenario", ()), *named.get("scenarios", ())):
+        from planner.sources.scenario_files import read_scenario  # It imports the engine.
+
         with suppress(InputError):  # The notebook reports it, and nothing is written.
             found += read_scenario(path).inputs
     return [*filter(os.path.exists, found), *map(MetricsPath, metrics)]

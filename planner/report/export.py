@@ -20,6 +20,7 @@ import jinja2
 import mistune
 import nh3
 
+from planner.base.chart_toolbar import CONFIG
 from planner.report.blocks import CAPTURE_MIME, PLOTLY_MIME, TABLE_MIME, asset, escape
 from planner.report.notebook import tags
 
@@ -53,8 +54,6 @@ def export(notebook: Mapping[str, Any], *, name: str, about: str = "", parameter
     data: dict[str, Any] = {"report": {"tables": _with_distinct_names(body.tables)}}
     if body.charts:
         from plotly.offline import get_plotlyjs
-
-        from planner.base.theme import CONFIG
 
         scripts += [get_plotlyjs(), asset("charts.js")]
         data["charts"] = {"charts": body.charts, "config": CONFIG}

@@ -9,7 +9,7 @@ from planner.examples import example_path
 from planner.questions.history.api import History
 from planner.questions.usage.quota.api import QuotaUsage, quota_usage
 from planner.report import show
-from planner.report.show import Paths, paths
+from planner.report.notebook import Paths, paths
 from planner.sources.metrics.read import by_exporter
 
 _EXAMPLE_SCENARIOS = ("lend-quota", "exclude-storage", "add-rack", "big-gang", "lose-rack")

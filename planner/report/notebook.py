@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from planner.errors import InputError, PlannerError, suggest
 from planner.examples import notebook_path
 from planner.files import PathLike
 
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 _SHORT_LIVED = "from planner.snapshot.collector import collect_rarely; collect_rarely()"
 """A report's kernel ends with the report, and collections over a fleet's objects would take seconds of it."""
 _KERNEL_LOG = "kernel.log"
@@ -97,6 +98,18 @@ class Notebook:
                 log = Path(folder, _KERNEL_LOG)
                 said = log.read_text(errors="replace").strip().rpartition("\n")[2] if log.exists() else ""
                 raise NotebookError(f"{self.path.name}: {error}. {said or 'It may have run out of memory.'}") from error
+
+
+def paths(parameter: Paths) -> list[str]:
+    """Return a parameter as a list of paths. It may be empty, a path, a list, or a list in JSON."""
+    if isinstance(parameter, str) and parameter.startswith("[") and not os.path.exists(parameter):
+        try:
+            return paths(json.loads(parameter))
+        except ValueError:
+            return [parameter]
+    if isinstance(parameter, str | os.PathLike | int):  # papermill reads a folder named 20260101 as a number
+        return [str(parameter)] if parameter else []
+    return [str(path) for path in parameter or ()]
 
 
 def tags(cell: Mapping[str, Any]) -> list[str]:

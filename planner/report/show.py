@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +13,7 @@ from planner.base.tables import Rows, as_rows, caveats_of
 from planner.examples import example_path
 from planner.report import blocks
 from planner.report.blocks import Tone
+from planner.report.notebook import Paths, paths
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.clock import capture_text
 from planner.sources.manifests.coverage import missing_kinds
@@ -43,20 +42,6 @@ __all__ = [
     "table",
     "text",
 ]
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
-
-
-def paths(parameter: Paths) -> list[str]:
-    """Return a parameter as a list of paths. It may be empty, a path, a list, or a list in JSON."""
-    if isinstance(parameter, str) and parameter.startswith("[") and not os.path.exists(parameter):
-        try:
-            return paths(json.loads(parameter))
-        except ValueError:
-            return [parameter]
-    if isinstance(parameter, str | os.PathLike | int):  # papermill reads a folder named 20260101 as a number
-        return [str(parameter)] if parameter else []
-    return [str(path) for path in parameter or ()]
 
 
 def load(snapshot: Paths = "", kueue_version: str = "") -> Cluster:
