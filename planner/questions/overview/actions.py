@@ -78,6 +78,7 @@ class RankedActions:
     everything: CombinedActions | None = None
     """As many as work together; or `top`, if that recovers and runs as much."""
     caveats: tuple[Caveat, ...] = ()
+    untried: tuple[ActionCandidate, ...] = ()
 
 
 def advise(world: World, candidates: Iterable[ActionCandidate], today: Buckets) -> RankedActions:
@@ -93,14 +94,14 @@ def advise(world: World, candidates: Iterable[ActionCandidate], today: Buckets) 
     tried = list(filter(None, trials))
     actions = _without_overlap(sorted(tried, key=_best_first))
     caveats = [caveat for action in actions for caveat in action.effect.result.caveats]
-    if len(ranked) > len(chosen):
+    if untried := tuple(candidate for candidate in ranked if candidate not in chosen):
         message = f"Of {len(ranked):,} possible actions, the {len(chosen)} with the most GPUs at stake were tried."
         caveats.append(Caveat("warning.trial_limit", "actions", message))
     if not actions:
-        return RankedActions(caveats=tuple(caveats))
+        return RankedActions(caveats=tuple(caveats), untried=untried)
     actions, top = _top_first(world, actions, today)
     best = top if large else _furthest(world, actions, top, today)
-    return RankedActions(tuple(actions), top, best, tuple(dict.fromkeys(caveats)))
+    return RankedActions(tuple(actions), top, best, tuple(dict.fromkeys(caveats)), untried)
 
 
 def _furthest(world: World, actions: list[MeasuredAction], top: CombinedActions, today: Buckets) -> CombinedActions:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from planner.admission.info import WorkloadInfo
 from planner.admission.pending import ranked
 from planner.questions.pending.causes import QUOTA_FREES, UNKNOWN, Diagnosis, Wait
-from planner.questions.pending.fixes.budget import find_fixes
+from planner.questions.pending.fixes import rebalancing
 from planner.questions.pending.fixes.search import Fix
 from planner.questions.pending.tables import Waiting
 from planner.snapshot.caveats import Caveat
@@ -18,7 +18,9 @@ MOST_EXPLAINED = 300
 _LARGE_FLEET_EXPLAINED = 100
 _WORK, _LARGE_FLEET_WORK = 600_000, 150_000
 """For the search for fixes, in the engine's undoable changes."""
-_NOT_REBALANCING = {"add_nodes", "finish", "preemption_policy"}
+LONG_BACKLOG = 100
+"""In sets of identical workloads. Beyond it, fixes are computed for whole lines, and none is searched for each set."""
+_LINES_WORK, _MOST_LINES, _LARGE_FLEET_LINES = 30_000, 3, 1
 _UNEXPLAINED = Wait(UNKNOWN, "not_examined", "it was not examined")
 _LIKE_RUNNING = Wait(QUOTA_FREES, "not_examined", "work of its shape runs")
 
@@ -32,6 +34,7 @@ class Backlog:
     fixes: list[tuple[Waiting, Fix]]
     """The fixes that need no hardware and harm nobody."""
     unsearched: int
+    """The sets that may have such a fix, as the search did not reach them."""
 
     @property
     def causes(self) -> dict[str, Wait | None]:
@@ -41,12 +44,12 @@ class Backlog:
 
     @property
     def caveats(self) -> list[Caveat]:
-        sets, left = len(self.explained) + len(self.unexplained), self.unsearched + len(self.unexplained)
+        sets = len(self.explained) + len(self.unexplained)
         message = (
-            f"Of {sets:,} sets of identical waiting workloads, {len(self.explained):,} were explained and "
-            f"{sets - left:,} searched for a fix, so there may be better actions. `planner pending` examines any one."
+            f"Of {sets:,} sets of identical waiting workloads, {len(self.explained):,} were explained. The search for "
+            f"fixes did not reach {self.unsearched:,}, so there may be better actions. `planner pending` examines any."
         )
-        return [Caveat("warning.trial_limit", "actions", message)] if left else []
+        return [Caveat("warning.trial_limit", "actions", message)] if self.unsearched or self.unexplained else []
 
 
 def is_large(world: World) -> bool:
@@ -73,11 +76,12 @@ def backlog(world: World) -> Backlog:
             )
             for position, (members, gpus) in enumerate(sized)
         ]
-        explained, work = found[:most], _LARGE_FLEET_WORK if is_large(world) else _WORK
-        searched = find_fixes(diagnosis, explained, work=work, first_that=_is_harmless)
-        fixes = [(entry, fix) for entry in explained for fix in searched[entry.name].fixes]
-        unsearched = sum(not result.complete for result in searched.values())
-        return Backlog(explained, _by_analogy(world, found[most:]), fixes, unsearched)
+        each = rebalancing.Rebalancing([], found)
+        if len(found) <= LONG_BACKLOG:
+            each = rebalancing.for_each(diagnosis, found, _LARGE_FLEET_WORK if is_large(world) else _WORK)
+        most_lines = _LARGE_FLEET_LINES if is_large(world) else _MOST_LINES
+        lines = rebalancing.for_lines(diagnosis, each.unsearched, _LINES_WORK, most_lines)
+        return Backlog(found[:most], _by_analogy(world, found[most:]), each.fixes + lines.fixes, len(lines.unsearched))
 
 
 def _by_analogy(world: World, unexplained: list[Waiting]) -> list[Waiting]:
@@ -90,7 +94,3 @@ def _by_analogy(world: World, unexplained: list[Waiting]) -> list[Waiting]:
         else entry
         for entry in unexplained
     ]
-
-
-def _is_harmless(fix: Fix) -> bool:
-    return not fix.effects.harmed and _NOT_REBALANCING.isdisjoint(remedy.kind for remedy in fix.remedies)

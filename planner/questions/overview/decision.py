@@ -87,12 +87,18 @@ def decide(
         return decision("cannot tell", headline, agreement.sentence)
     lack = f"Work that {late} needs at least {gpus_text(short)} more than are spare of {listed(sorted(models))}."
     one_node = min((node.installed for node in fleet(world.snapshot).nodes.values() if node.model in models), default=1)
-    if short >= one_node and short > (gpus_of(effect.started) if effect else 0):
+    gpus_started = gpus_of(effect.started) if effect else 0
+    # What the search did not reach could at most free the GPUs that it aims at, and start work on every spare one.
+    is_cut = bool(backlog.unsearched or advice.untried)
+    may_free = exact_sum(candidate.gpus_at_stake for candidate in advice.untried if not candidate.starts_work)
+    may_start = may_free + _spare(buckets, models or buckets) if is_cut else 0
+    if short - may_free >= one_node and short - may_free > gpus_started + may_start:
         if scaler := autoscaler(world.snapshot):
             headline = f"Cannot tell: GPUs are short, but {scaler} may add nodes up to a limit that is not known."
             return decision("cannot tell", headline, lack, *gains)
         sizing = "That is one moment's backlog, not an order: size a purchase on a trace with `planner recommend`."
-        return decision("buy", "Buy: rebalancing cannot serve the work that waits.", f"{lack} {sizing}", *gains)
+        bound = [f"Changes that were not tried could start at most {gpus_text(may_start)} more."] if may_start else []
+        return decision("buy", "Buy: rebalancing cannot serve the work that waits.", f"{lack} {sizing}", *gains, *bound)
     no_case = (
         f"{lack} That is too little to buy for."
         if short
@@ -107,12 +113,17 @@ def decide(
     )
     if doubtful:
         no_case = "Whether to buy is open: GPUs would be short if the waiting work that is not explained can run."
+    if may_buy := short >= one_node and short > gpus_started:
+        no_case = f"{lack} Whether to buy is open: changes that were not tried may start up to {gpus_text(may_start)}."
     if advice.top and effect and (started or effect.gain >= 1 or effect.free_change >= 1):
         return decision("rebalance", _rebalance_headline(advice.top), " ".join((*gains, no_case)))
     if doubtful:
         return decision(
             "cannot tell", "Cannot tell: no action was found, and not all that waits is explained.", no_case
         )
+    if may_buy or may_start >= 1:
+        headline = "Cannot tell: the search for actions stopped before it found one, and GPUs may be spare."
+        return decision("cannot tell", headline, no_case, "`planner pending` searches further.")
     if overdue and not short:
         headline = f"Cannot tell: {gpus_text(exact_sum(overdue.values()))} of work {late}, although GPUs are spare."
         why = "No harmless change was found that starts it. `planner pending` lists the ones that cost something."
@@ -198,12 +209,15 @@ def _models(world: World, nodes: PodSetNodes, info: WorkloadInfo, of_model: Mapp
     return frozenset(model for model, own in of_model.items() if any((own & mask).any() for mask in reached))
 
 
+def _spare(buckets: Buckets, models: Iterable[str]) -> Fraction:
+    return exact_sum(buckets.get(model, {}).get(name, Fraction(0)) for model in models for name in _SPARE)
+
+
 def _shortfall(overdue: dict[Models, Fraction], buckets: Buckets) -> tuple[Fraction, Models]:
     """Return the GPUs short, and of which models, even if every spare or stranded GPU could be used."""
 
     def short_of(models: Models) -> Fraction:
-        spare = exact_sum(buckets.get(model, {}).get(name, Fraction(0)) for model in models for name in _SPARE)
-        return exact_sum(gpus for wanted, gpus in overdue.items() if wanted <= models) - spare
+        return exact_sum(gpus for wanted, gpus in overdue.items() if wanted <= models) - _spare(buckets, models)
 
     short = [models for models in overdue if short_of(models) > 0]
     if not short:

@@ -4,8 +4,9 @@ import pytest
 
 import planner
 from planner.errors import InputError
-from planner.questions.overview import backlog
+from planner.questions.overview import actions, backlog
 from planner.questions.overview.candidates import from_idle
+from planner.questions.pending.fixes.search import Search
 from tests import recordings
 from tests.builders import (
     GPU,
@@ -101,6 +102,38 @@ def test_unexplained_work_counts_only_if_its_shape_runs(monkeypatch):
     overview = cluster(nodes(2), flavor(), team("a", 16), jobs("a", 2), job("a/other", 8, pods=2)).overview
     assert overview.decision().verdict == "cannot tell"
     assert any("0 were explained" in caveat.message for caveat in overview().attrs["caveats"])
+
+
+def unlike_jobs(count):
+    return [job(f"a/j{number}", 1, cpu=f"{100 + number}m") for number in range(count)]
+
+
+@pytest.mark.parametrize("length", [20, 120])
+def test_a_long_backlog_gets_the_quota_that_the_free_nodes_hold_from_one_trial(length, monkeypatch):
+    monkeypatch.setattr(backlog, "LONG_BACKLOG", 10)
+    trials, trial = [], Search.trial
+    monkeypatch.setattr(Search, "trial", lambda self, remedies: trials.append(remedies) or trial(self, remedies))
+    overview = cluster(nodes(3), flavor(), team("a", 8), job("a/first", 8), unlike_jobs(length)).overview
+    assert figures(overview()) == [[16, 16, 0]]
+    assert overview.decision().verdict == ("buy" if length > 40 else "rebalance")
+    assert len(trials) == 1
+
+
+@pytest.mark.parametrize(("waiting", "verdict"), [(5, "cannot tell"), (3, "cannot tell"), (8, "buy")])
+def test_a_search_that_was_cut_says_buy_only_if_no_fix_could_change_that(waiting, verdict, monkeypatch):
+    parts = nodes(4), flavor(), team("a", 8), jobs("a", 1 + waiting)
+    in_full = cluster(*parts).overview.decision().verdict
+    monkeypatch.setattr(backlog, "_WORK", 0)
+    monkeypatch.setattr(backlog, "_LINES_WORK", 0)
+    assert cluster(*parts).overview.decision().verdict == verdict
+    assert verdict in ("cannot tell", in_full)
+
+
+def test_nodes_that_were_not_tried_leave_the_purchase_open(monkeypatch):
+    parts = nodes(1), node("off", unschedulable=True), flavor(), team("a", 16), jobs("a", 2)
+    assert cluster(*parts).overview.decision().verdict == "rebalance"
+    monkeypatch.setattr(actions, "MOST_TRIALS", 0)
+    assert cluster(*parts).overview.decision().verdict == "cannot tell"
 
 
 def test_nodes_alone_decide_nothing():

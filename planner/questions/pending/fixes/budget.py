@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -75,23 +75,27 @@ def why_no_fix(group: Waiting, found: Found) -> str:
     return "none of the changes that the search knows gets it both quota and nodes"
 
 
+def attempt_work(work: int, rows: int) -> int:
+    """Return how much of the work for so many rows one approach to one of them may take."""
+    return max(_LEAST_PER_ATTEMPT, 4 * work // max(rows, 4))
+
+
 def find_fixes(
     diagnosis: Diagnosis,
     waiting: Sequence[Waiting],
     *,
     thorough: bool = False,
     work: int | None = None,
-    first_that: Callable[[Fix], bool] | None = None,
     served: Collection[str] = (),
 ) -> dict[str, Found]:
-    """Return each workload's fixes, as far as `work` goes. With `first_that`, keep only the first fix that passes it.
+    """Return each workload's fixes, as far as `work` goes.
 
     Everyone gets a first fix before anyone gets a second: those that can never run first, then each queue in turn.
     If some are already `served` by a shared fix, each queue is searched from its front, where fixes take least work,
     after those that hold quota, which get no shared fix.
     """
     work = work or TOTAL_WORK
-    search = Search(diagnosis, None if thorough else max(_LEAST_PER_ATTEMPT, 4 * work // max(len(waiting), 4)))
+    search = Search(diagnosis, None if thorough else attempt_work(work, len(waiting)))
     position = {workload.name: at for at, workload in enumerate(waiting)}
     ranks = {workload.name: ranked(workload.info)[:4] for workload in waiting if workload.info}
     turns, attempts = [], {}
@@ -113,13 +117,12 @@ def find_fixes(
             _, place, at = heapq.heappop(turns)
             name = waiting[at].name
             for fix in islice(attempts[name], 1):
-                if fix is not None and (first_that is None or first_that(fix)):
+                if fix is not None:
                     fixes[name].setdefault(fix.words, fix)
-                if not (first_that and fixes[name]):
-                    heapq.heappush(turns, (len(fixes[name]), place, at))
+                heapq.heappush(turns, (len(fixes[name]), place, at))
     unfinished = {waiting[at].name for _, _, at in turns}
     unfinished |= {workload.name for workload in waiting if workload.info and workload.info.key in search.given_up}
-    lent = {} if first_that else _lent(fixes, {workload.name for workload in waiting if workload.state == "pending"})
+    lent = _lent(fixes, {workload.name for workload in waiting if workload.state == "pending"})
     fixes |= {name: {"": lent[name]} for name in unfinished if not fixes[name] and name in lent}
     return {
         name: Found(tuple(sorted(found.values(), key=lambda fix: fix.rank)), name not in unfinished)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,7 @@ from planner.errors import InputError
 from planner.questions.pending.causes import Diagnosis
 from planner.questions.pending.fixes.clearing import MOST_CLEARED
 from planner.questions.pending.fixes.propose import follow_up, ladders
-from planner.questions.pending.fixes.remedy import KINDS, Remedy, Stage, describe, merged, steps_of, unit_of
+from planner.questions.pending.fixes.remedy import KINDS, Kind, Remedy, Stage, describe, merged, steps_of, unit_of
 from planner.remedies.side_effects import Effects, effects_of, newly_blocked, newly_unbacked
 from planner.whatif.run import Played, play, run
 from planner.whatif.scenario import ScenarioPlan
@@ -64,11 +64,11 @@ class _OutOfPatienceError(Exception):
 class Search:
     """Leaves the world as it found it."""
 
-    def __init__(self, diagnosis: Diagnosis, patience: int | None = None) -> None:
-        """Set up a search in which one approach may take at most `patience` work."""
+    def __init__(self, diagnosis: Diagnosis, patience: int | None = None, without: Collection[Kind] = ()) -> None:
+        """Set up a search in which one approach may take at most `patience` work, `without` some kinds of remedy."""
         self.given_up: set[str] = set()
         """The keys of the workloads for which it ran out."""
-        self._patience = patience
+        self._patience, self._without = patience, without
         self._limit: int | None = None
         self.diagnosis, self.world = diagnosis, diagnosis.world
         self.work = 0
@@ -95,6 +95,8 @@ class Search:
         if any(remedy.alone for remedy in remedies) and self._known_to_fail(info, remedies):
             return None
         for round in range(MOST_ROUNDS):
+            if any(remedy.kind in self._without for remedy in remedies):
+                return None
             with self.trial(remedies) as tried:
                 if tried is None or info.key not in self.world.kueue.workloads:
                     return None

@@ -32,7 +32,7 @@ class _Attempt:
     trials: int = 0
 
 
-def line_of(diagnosis: Diagnosis, info: WorkloadInfo) -> object:
+def line_of(diagnosis: Diagnosis, info: WorkloadInfo) -> tuple[str, frozenset[str]]:
     """Return a key that is equal for workloads which wait in one ClusterQueue for the same resources."""
     resources = frozenset(name for pod_set in info.demand.pod_sets for name in pod_set.charge)
     return diagnosis.world.kueue.cluster_queue_of(info), resources
