@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from difflib import get_close_matches
 from functools import lru_cache
 from hashlib import sha256
@@ -204,6 +205,17 @@ def _check_node(node: core.Node) -> None:
                 raise InputError(f"{quantity} is too many devices", field=f"status.{field}[{name}]", mend=hint)
 
 
+def _check_job(job: core.Job) -> None:
+    _check_pods(job.spec.parallelism, "spec.parallelism")
+
+
+_CHECKS: dict[type[KubeObject], Callable[[Any], None]] = {
+    workloads.Workload: _check_workload,
+    core.Job: _check_job,
+    core.Node: _check_node,
+}
+
+
 def completed(item: KubeObject, source: str, raw: Manifest | None = None) -> KubeObject:
     """Check a newly decoded object, set its namespace, source and manifest in place, and return it."""
     metadata, kind = item.metadata, type(item)
@@ -215,12 +227,8 @@ def completed(item: KubeObject, source: str, raw: Manifest | None = None) -> Kub
     if metadata.annotations:
         for name in COPY_ANNOTATIONS:
             metadata.annotations.pop(name, None)
-    if isinstance(item, workloads.Workload):
-        _check_workload(item)
-    elif isinstance(item, core.Job):
-        _check_pods(item.spec.parallelism, "spec.parallelism")
-    elif isinstance(item, core.Node):
-        _check_node(item)
+    if kind in _CHECKS:
+        _CHECKS[kind](item)
     force_setattr(item, "source", source)
     force_setattr(item, "raw", raw)
     return item

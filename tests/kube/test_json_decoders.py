@@ -28,7 +28,7 @@ def manifests():
 
 def from_json(manifest):
     decode = decoder_for(manifest["apiVersion"], manifest["kind"])
-    return completed(decode(msgspec.Raw(msgspec.json.encode(manifest))), "") if decode else to_object(manifest)
+    return completed(decode([msgspec.Raw(msgspec.json.encode(manifest))])[0], "") if decode else to_object(manifest)
 
 
 def test_a_fleet_gives_the_same_objects_and_the_same_state(manifests):

@@ -5,16 +5,17 @@ from __future__ import annotations
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from itertools import groupby, islice
 from typing import Any
 
 import msgspec
 
 from planner.errors import InputError
 from planner.kube.decode import GROUPS, TYPED_KINDS, completed, describe, generated_name, known_kind, plural, to_object
-from planner.kube.json_decoders import json_decoder
+from planner.kube.json_decoders import Decoder, json_decoder
 from planner.kube.meta import KubeObject, Manifest
 from planner.kube.queues import KueueObject
 from planner.kube.yaml_text import MAX_DEPTH, AliasBudget
@@ -25,6 +26,8 @@ from planner.sources.manifests.files import NOT_A_MANIFEST, File
 from planner.sources.manifests.merge import Merger, is_dumped
 from planner.sources.manifests.unrendered import Unrendered, deploys_queues
 
+_BATCH = 256
+"""How many objects of one kind are decoded together: few enough to stay in the processor's cache."""
 _USUAL_START = re.compile(rb'\{\s*"apiVersion":\s*"([\w./-]*)",\s*"kind":\s*"(\w+)"')
 _MARKS = (b"apiVersion", b"kind", b"controllerManager", b"managerConfig", b"gitVersion", b"items")
 _TEMPLATE = re.compile(rb"\{\{-? *(?:\.Values|\.Release|\.Chart|include |if |range |template |with |toYaml )")
@@ -130,31 +133,15 @@ class Collector:
             raise InputError("its lists are nested too deeply", file=source, mend="Put the objects in one List.")
         default = (document.api_version, document.kind.removesuffix("List"))
         default = default if default[1] else ("", "")
-        read: dict[str, int] = {}
-        for position, value in enumerate(document.items):
-            item = None
-            if isinstance(value, msgspec.Raw):
-                api_version, kind = _header(value, default)
-                if decode := self._decoder(api_version, kind):
-                    try:
-                        item = completed(decode(value), source)
-                    except (ValueError, RecursionError):
-                        item = None  # The plain data either has nulls or will make a better message.
-                elif kind and not kind.endswith("List") and not _is_known(api_version, kind):
-                    self._skip(source, api_version, kind)
-                    continue
-                if item is not None and is_dumped(item):
-                    self.merger.add(item)
-                    read[kind] = read.get(kind, 0) + 1
-                    continue
-                value = decode_json(value, source)
+        read: Counter[str] = Counter()
+        for position, value in self._plain_items(document.items, default, source, read):
             if isinstance(value, dict) and default[1] and not value.get("kind"):
                 value = {"apiVersion": default[0], **value, "kind": default[1]}
             if (inner := as_document(value, source)).is_list:
                 self.add_document(inner, source, depth + 1)
             elif isinstance(value, dict) and (document.kind or "kind" in value or _lacks_only_kind(value)):
                 if item := self._add_manifest(value, source):
-                    read[item.kind] = read.get(item.kind, 0) + 1
+                    read[item.kind] += 1
             elif document.kind and value is not None:
                 problem = "it is not an object"
                 raise InputError(problem, file=source, field=f"items[{position}]", mend="Remove it from the list.")
@@ -169,6 +156,37 @@ class Collector:
             self._note_list(document, source, read)
         if "Pod" in read:
             self._pod_files.add(source)
+
+    def _plain_items(
+        self, items: Iterable[Any], default: tuple[str, str], source: str, read: Counter[str]
+    ) -> Iterator[tuple[int, Any]]:
+        """Add the items that decode straight from JSON. Yield the others as plain data, with their positions."""
+        position = 0
+        for header, run in groupby(items, partial(_header, default)):
+            api_version, kind = (word.decode() for word in header)
+            decode = self._decoder(api_version, kind)
+            is_unread = kind and not kind.endswith("List") and not _is_known(api_version, kind)
+            # Plain data is taken item by item, so that the first fault in the file is the one reported.
+            while batch := list(islice(run, _BATCH if decode else 1)):
+                if is_unread:
+                    self._skip(source, api_version, kind)
+                elif not (decode and self._add_dumped(decode, batch, source, read)):
+                    for at, value in enumerate(batch, position):
+                        if not (decode and self._add_dumped(decode, [value], source, read)):
+                            yield at, decode_json(value, source) if isinstance(value, msgspec.Raw) else value
+                position += len(batch)
+
+    def _add_dumped(self, decode: Decoder, texts: list[msgspec.Raw], source: str, read: Counter[str]) -> bool:
+        """Add and count the objects if all of them are dumped and decode as they are. Return whether that is so."""
+        try:
+            objects = [completed(item, source) for item in decode(texts)]
+        except (ValueError, RecursionError):
+            return False  # The plain data either has nulls or will make a better message.
+        if not all(map(is_dumped, objects)):
+            return False
+        self.merger.add(objects)
+        read[objects[0].kind] += len(objects)
+        return True
 
     def _skip(self, source: str, api_version: str, kind: str) -> None:
         note = "no answer depends on it"
@@ -193,7 +211,7 @@ class Collector:
                 self._caveats.add(Caveat("missing.skipped", describe(manifest), message))
             return None
         _validate(item, manifest)
-        self.merger.add(item, converted=item.kind in TYPED_KINDS and api_version not in ("", item.API_VERSION))
+        self.merger.add([item], converted=item.kind in TYPED_KINDS and api_version not in ("", item.API_VERSION))
         return item
 
     def _add_other(self, value: dict[str, Any], source: str) -> None:
@@ -289,13 +307,15 @@ def reason_not_to_parse(file: File) -> str:
     return TEMPLATE if is_template and b"# Source: " not in file.data[:100] else ""
 
 
-def _header(raw: msgspec.Raw, default: tuple[str, str]) -> tuple[str, str]:
-    if match := _USUAL_START.match(raw):
-        return match[1].decode(), match[2].decode()
-    with suppress(ValueError, RecursionError):
-        header = _HEADER.decode(raw)
-        return header.api_version or default[0], header.kind or default[1]
-    return "", ""
+def _header(default: tuple[str, str], item: object) -> tuple[bytes, ...]:
+    """Return the apiVersion and kind of an item that is still JSON. Both are empty for any other."""
+    if isinstance(item, msgspec.Raw):
+        if match := _USUAL_START.match(item):
+            return match.groups()
+        with suppress(ValueError, RecursionError):
+            header = _HEADER.decode(item)
+            return (header.api_version or default[0]).encode(), (header.kind or default[1]).encode()
+    return b"", b""
 
 
 def _is_known(api_version: str, kind: str) -> bool:

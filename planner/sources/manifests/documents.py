@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from planner.errors import InputError
 from planner.kube.yaml_text import AliasBudget, parse_documents
@@ -28,6 +29,9 @@ _BETWEEN_JSON = re.compile(rb"(?:\s+|\xef\xbb\xbf|---|" + _NOISE + rb")*")
 _TOP_LEVEL_LINE = re.compile(rb"\n(?:[^ \n#-]|---)")
 _TOP_LEVEL_KEY = re.compile(rb"(\w+):")
 _BLOCK_ITEMS = re.compile(rb"items:\n( *- )")
+_JSON_ITEMS = re.compile(rb'"items":\s*\[(?=(\s*\{\s*"\w+"))')
+"""The opening of a list's items. The group is how the first item starts, and so probably each of the others."""
+_STATES_KIND = re.compile(rb'\s*\{\s*"apiVersion":\s*"[^"]*",\s*"kind"')
 _LOGS_START, _LOGS_END = b"==== START logs for ", b"==== END logs for "
 
 # Values that ryaml (YAML 1.1) may read differently from kubectl, including anchors, tags and inline collections.
@@ -41,9 +45,12 @@ _MAX_RYAML_BRACKETS = 3000
 """ryaml takes quadratic time over nested brackets."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Document:
-    """A list, or a single object. An item is plain data or JSON that is still to be decoded."""
+    """A list, or a single object. An item is plain data or JSON that is still to be decoded.
+
+    A long list's `kind` and `metadata` may stand at its end, and are then final only once its items are read.
+    """
 
     items: Iterable[Any]
     is_list: bool = False
@@ -60,6 +67,7 @@ class _Envelope(msgspec.Struct, rename="camel", gc=False):
 
 
 _ENVELOPE = msgspec.json.Decoder(_Envelope | list[msgspec.Raw])
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def decode_json(raw: msgspec.Raw | memoryview, source: str) -> Any:
@@ -97,10 +105,14 @@ def _is_list_kind(kind: object) -> bool:
 
 def _list_document(items: Iterable[Any], kind: object, api_version: object, metadata: object, source: str) -> Document:
     if api_version and not str(kind).endswith("List"):
-        # kubectl writes a list's kind after its items.
-        hint = "The file seems cut short: dump it again. If it is whole, add `kind: List`."
-        raise InputError("the list of items has no kind", file=source, mend=hint)
+        raise _list_without_kind(source)
     return Document(items, True, str(kind or ""), str(api_version or ""), metadata)
+
+
+def _list_without_kind(source: str) -> InputError:
+    # kubectl writes a list's kind after its items.
+    hint = "The file seems cut short: dump it again. If it is whole, add `kind: List`."
+    return InputError("the list of items has no kind", file=source, mend=hint)
 
 
 class Documents:
@@ -109,8 +121,9 @@ class Documents:
     def __init__(self, file: File, budget: AliasBudget) -> None:
         self.noise: list[str] = []
         self._name, self._budget = file.name, budget
-        self._data = file.data
+        self._data, self._rest = file.data, file.rest
         self._counted = (0, 1)
+        self._lines_dropped = 0
 
     @property
     def errors(self) -> list[str]:
@@ -118,6 +131,10 @@ class Documents:
         return [line for line in self.noise if line.startswith(("Error from server", "error: "))]
 
     def __iter__(self) -> Iterator[Document]:
+        if self._rest:
+            if long_list := self._long_list(self._rest):
+                return long_list
+            self._data = _joined(self._data, self._rest)
         self._data = _without_logs(self._data)
         start = self._skip_noise(0)
         if self._data[start : start + 1] in (b"{", b"["):
@@ -133,8 +150,61 @@ class Documents:
     def _note_noise(self, text: bytes | bytearray) -> None:
         self.noise += [line.decode(errors="replace").strip() for line in _NOISE_LINE.findall(bytes(text))]
 
-    def _json(self, start: int) -> Iterator[Document]:
-        first = True
+    def _long_list(self, rest: Iterator[bytes]) -> Iterator[Document] | None:
+        """Return the documents of a file that starts with a long JSON list; None if it cannot be read in pieces."""
+        opening = _JSON_ITEMS.search(self._data)
+        if opening is None:
+            return None
+        head, after = bytes(self._data[: opening.end()]), 0
+        try:
+            top = msgspec.json.decode(head + b"]}", type=_Envelope)
+        except (ValueError, RecursionError):
+            return None
+        # kubectl writes a list's kind after its items, which then state their own.
+        kind = top.kind or ("List" if top.api_version and _STATES_KIND.match(self._data, len(head)) else "")
+        if top.items != [] or not str(kind).endswith("List"):
+            return None
+
+        def items() -> Iterator[Any]:
+            nonlocal after
+            read = (bytes(self._data[at : at + _CHUNK]) for at in range(len(head), len(self._data), _CHUNK))
+            blocks = chain(read, rest)
+            left = yield from self._in_pieces(blocks, b"," + opening[1])
+            # What remains is the same file without the items so far, and is read as any other.
+            self._data = _without_logs(_joined(head + left, blocks))
+            end, after = self._json_document(0)
+            if not end.is_list:
+                raise _list_without_kind(self._name)
+            document.kind, document.metadata = end.kind, end.metadata
+            yield from end.items
+
+        def documents() -> Iterator[Document]:
+            yield document
+            yield from self._json(self._skip_noise(after), first=False)
+
+        document = Document(items(), True, str(kind), str(top.api_version or ""))
+        return documents()
+
+    def _in_pieces(self, blocks: Iterator[bytes], separator: bytes) -> Generator[msgspec.Raw, None, bytearray]:
+        """Yield items for as long as the text before each block's last separator is whole items. Return the rest."""
+        left = bytearray()
+        for block in blocks:
+            if (cut := block.rfind(separator)) < 0:
+                left += block
+                continue
+            piece = b"".join((b"[", left, memoryview(block)[:cut], b"]"))
+            try:
+                items = _ITEMS.decode(piece)
+            except (ValueError, RecursionError):
+                items = []
+            if not items:
+                return left + block
+            yield from items
+            self._lines_dropped += int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+            left = bytearray(block[cut + 1 :])
+        return left
+
+    def _json(self, start: int, *, first: bool = True) -> Iterator[Document]:
         while start < len(self._data):
             try:
                 document, end = self._json_document(start)
@@ -241,7 +311,14 @@ class Documents:
     def _line_of(self, position: int) -> int:
         counted, line = self._counted if self._counted[0] <= position else (0, 1)
         self._counted = (position, line + self._data.count(b"\n", counted, position))
-        return self._counted[1]
+        return self._counted[1] + self._lines_dropped
+
+
+def _joined(start: bytes | bytearray, blocks: Iterable[bytes]) -> bytearray:
+    data = bytearray(start)
+    for block in blocks:
+        data += block
+    return data
 
 
 def _safe_for_ryaml(data: bytes) -> bool:

@@ -29,6 +29,8 @@ FREE_EXPANSION_BYTES = 4 * 2**20
 MAX_MEMBERS = 2_000_000
 MAX_LAYERS = 4
 """How deeply archives and compression may be nested."""
+LONG_FILE = 2**24
+"""A JSON list of more bytes than this can be read in pieces."""
 
 STANDARD_INPUT = "standard input"
 NOT_A_MANIFEST = "not a manifest"
@@ -64,22 +66,27 @@ class File:
     """Whether the user named this very file, not a folder or archive that holds it."""
     skipped: str = ""
     """Why it was not read."""
+    rest: Iterator[bytes] | None = None
+    """What follows `data`, where a long file is left partly unread. Read it before asking for the next file."""
 
 
-def read_files(path: str | os.PathLike[str]) -> Iterator[File]:
-    """Yield each file under a path, or in an archive. `-` is standard input."""
+def read_files(path: str | os.PathLike[str], *, whole: bool = True) -> Iterator[File]:
+    """Yield each file under a path, or in an archive. `-` is standard input.
+
+    Unless `whole`, most of a long JSON list is left in `File.rest`, so that it need never be in memory at once.
+    """
     if path == "-":
-        yield from _Unpacker(sys.stdin.buffer, STANDARD_INPUT).files(named=True)
+        yield from _Unpacker(sys.stdin.buffer, STANDARD_INPUT, whole).files(named=True)
         return
     root = os.path.expanduser(path)
     if not os.path.isdir(root):
-        yield from _read_file(root, named=True)
+        yield from _read_file(root, named=True, whole=whole)
         return
     for child in folder_entries(root):
         if reason := _reason_to_skip(os.path.relpath(child, root), os.path.isfile(child)):
             yield File(child, skipped=reason)
         else:
-            yield from _read_file(child, named=False)
+            yield from _read_file(child, named=False, whole=whole)
 
 
 def folder_entries(root: str) -> Iterator[str]:
@@ -146,10 +153,10 @@ def _may_hold_manifests(name: str, head: bytes) -> bool:
     )
 
 
-def _read_file(path: str, *, named: bool) -> Iterator[File]:
+def _read_file(path: str, *, named: bool, whole: bool) -> Iterator[File]:
     try:
         with open(path, "rb") as stream:
-            yield from _Unpacker(stream, path).files(named=named)
+            yield from _Unpacker(stream, path, whole).files(named=named)
     except FileNotFoundError:
         neighbours = [str(other) for other in Path(path).parent.glob("*")]
         hint = suggest(path, neighbours)
@@ -170,17 +177,16 @@ class _CountingStream(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        block = self._stream.read(len(buffer))
-        self._report(len(block))
-        buffer[: len(block)] = block
-        return len(block)
+        size: int = self._stream.readinto(buffer)
+        self._report(size)
+        return size
 
 
 class _Unpacker:
     """Opens one input layer by layer, within the limits."""
 
-    def __init__(self, stream: IO[bytes], name: str) -> None:
-        self._stream, self._name = stream, name
+    def __init__(self, stream: IO[bytes], name: str, whole: bool = True) -> None:
+        self._stream, self._name, self._whole = stream, name, whole
         self._stored = self._expanded = self._members = 0
 
     def files(self, *, named: bool) -> Iterator[File]:
@@ -222,7 +228,12 @@ class _Unpacker:
             with _damage_reported(name):
                 yield from self._tar_members(stream, name, layers)
         else:
-            data = _read_all(stream)
+            data = bytearray()
+            for block in (blocks := _blocks(stream)):
+                data += block
+                if not self._whole and len(data) - len(block) <= LONG_FILE < len(data) and _is_json_list(data):
+                    yield File(name, data, named, rest=_with_damage_reported(blocks, name))
+                    return
             # A large dump in UTF-8 is parsed from its bytes, without a copy.
             yield File(name, data if json.detect_encoding(data) == "utf-8" else to_text(data, name).encode(), named)
 
@@ -242,7 +253,7 @@ class _Unpacker:
 
     def _zip_members(self, stream: IO[bytes], name: str, layers: int) -> Iterator[File]:
         stored_before = self._stored
-        whole = io.BytesIO(_read_all(stream))
+        whole = io.BytesIO(b"".join(_blocks(stream)))
         # A zip is read whole, so count its bytes toward the expansion limit only as each member is read.
         stored_after, self._stored = self._stored, stored_before
         with zipfile.ZipFile(whole) as archive:
@@ -283,8 +294,14 @@ def _damage_reported(name: str) -> Iterator[None]:
         raise InputError(f"it is damaged or cut short ({error})", file=name, mend="Copy or make it again.") from None
 
 
-def _read_all(stream: IO[bytes]) -> bytearray:
-    data = bytearray()
-    while block := stream.read(_BLOCK):
-        data += block
-    return data
+def _with_damage_reported(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    with _damage_reported(name):
+        yield from blocks
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: stream.read(_BLOCK), b"")
+
+
+def _is_json_list(start: bytearray) -> bool:
+    return start.startswith(b"{") and b'"items"' in start and b'"apiVersion"' in start

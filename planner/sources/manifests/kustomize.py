@@ -21,15 +21,16 @@ _SECONDS = 300
 _LONGEST_CAUSE = 500
 
 
-def read_rendered(path: str | os.PathLike[str], *, always: bool = False) -> Iterator[File]:
+def read_rendered(path: str | os.PathLike[str], *, always: bool = False, whole: bool = True) -> Iterator[File]:
     """Yield the files under a path, with each folder that has a kustomization replaced by what it renders to.
 
     Kustomizations that only list the manifests beside them need no tool, and are rendered only if `always` is set.
+    `whole` is as for `read_files`.
     """
     root = os.path.expanduser(path)
     found = _kustomizations(root) if path != "-" and os.path.isdir(root) else {}
     if not found or not (always or _needs_rendering(root)):
-        yield from read_files(path)
+        yield from read_files(path, whole=whole)
         return
     if own := found.get(os.path.realpath(root)):
         yield from _render(own)

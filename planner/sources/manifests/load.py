@@ -107,7 +107,7 @@ def _collect(collector: Collector, one: str | Manifest) -> None:
         collector.add_document(as_document(one, name), name)
     else:
         name = STANDARD_INPUT if one == "-" else one
-        for file in read_rendered(one):
+        for file in read_rendered(one, whole=False):
             collector.add_file(file)
             reason = reason_not_to_parse(file) if file.named and collector.understood == before else ""
     if collector.understood == before:

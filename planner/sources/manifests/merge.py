@@ -32,15 +32,15 @@ class Merger:
         self._written_over: list[str] = []
         self._outdated: list[KubeObject] = []
 
-    def add(self, item: KubeObject, *, converted: bool = False) -> None:
-        """Add an object. `converted` means that it was written in another version of its API."""
-        kind, key = item.kind, item.key
-        if kind not in self._first:
-            self._first[kind] = {}
-        if self._first[kind].setdefault(key, item) is not item:
-            self._others.setdefault((kind, key), []).append(item)
+    def add(self, objects: list[KubeObject], *, converted: bool = False) -> None:
+        """Add objects of one kind. `converted` means that they were written in another version of their API."""
+        kind = objects[0].kind
+        first = self._first.setdefault(kind, {})
+        for item in objects:
+            if first.setdefault(item.key, item) is not item:
+                self._others.setdefault((kind, item.key), []).append(item)
         if converted:
-            self._converted.add(id(item))
+            self._converted.update(map(id, objects))
 
     def merged(self, superseded: set[tuple[str, str]]) -> tuple[dict[str, dict[str, KubeObject]], list[Caveat]]:
         """Return the objects by kind and key, in order, without those that a later capture shows to be deleted.
@@ -55,7 +55,7 @@ class Merger:
         }
         for (kind, key), winner in winners.items():
             self._first[kind][key] = winner
-        objects = {kind: {key: kept[key] for key in sorted(kept)} for kind, kept in sorted(self._first.items()) if kept}
+        objects = {kind: _in_order(kept) for kind, kept in sorted(self._first.items()) if kept}
         return objects, self._caveats()
 
     def _drop(self, superseded: set[tuple[str, str]]) -> None:
@@ -65,7 +65,7 @@ class Merger:
                 _check_one_cluster(rivals)
                 for item in rivals:
                     if (item.source, kind) not in superseded:
-                        self.add(item)
+                        self.add([item])
 
     def _caveats(self) -> list[Caveat]:
         caveats = []
@@ -109,6 +109,11 @@ class Merger:
                 problem = f"it differs from the one {where}, and neither is newer"
                 raise InputError(problem, file=other.source, object=other.title, mend=hint)
         return first
+
+
+def _in_order(objects: dict[str, KubeObject]) -> dict[str, KubeObject]:
+    keys = sorted(objects)
+    return objects if keys == list(objects) else {key: objects[key] for key in keys}
 
 
 def _age(item: KubeObject) -> tuple[datetime, int, str]:
