@@ -10,6 +10,7 @@ import numpy as np
 
 from planner.admission.quota import Pair, QuotaNode
 from planner.capacity.backing import Backing, backing
+from planner.capacity.pro_rata import pro_rata
 from planner.capacity.supply import Supply
 from planner.kube.quantity import format_amount
 from planner.kube.queues import KueueTopology, ResourceFlavor
@@ -211,9 +212,6 @@ class _Hardware:
         return [owner for owner in quota_owners(self.world) if owner.nominal.get(pair)]
 
     def _lowered(self, pair: Pair, by: int) -> tuple[Step, ...]:
-        """Return steps that lower the nominal quotas pro rata, by largest remainders."""
-        holders, total = self._owners(pair), self.backing[pair].promised
-        cuts = {holder: holder.nominal[pair] * by // total for holder in holders}
-        for holder in sorted(holders, key=lambda owner: -(owner.nominal[pair] * by % total))[: by - sum(cuts.values())]:
-            cuts[holder] += 1
+        """Return steps that lower the nominal quotas pro rata."""
+        cuts = pro_rata(by, {holder: holder.nominal[pair] for holder in self._owners(pair)})
         return tuple(set_quota(holder, pair, holder.nominal[pair] - cut) for holder, cut in cuts.items() if cut)

@@ -13,6 +13,7 @@ from math import ceil
 from typing import NamedTuple
 
 from planner.admission.charges import transformed
+from planner.capacity.pro_rata import pro_rata
 from planner.kube.configuration.model import Resources, Transformation
 from planner.kube.dra import DeviceId
 from planner.kube.quantity import NANO, Quantity, amount
@@ -233,17 +234,6 @@ class QuotaMatcher:
 
 def _first_then(total: int, first: Mapping[int, int], weights: Mapping[int, int]) -> dict[int, int]:
     """Divide `total`: up to `first` for each key, and the rest by `weights`."""
-    given = _pro_rata(min(total, sum(first.values())), first)
-    rest = _pro_rata(total - sum(given.values()), weights)
+    given = pro_rata(min(total, sum(first.values())), first)
+    rest = pro_rata(total - sum(given.values()), weights)
     return {key: given[key] + rest[key] for key in first}
-
-
-def _pro_rata(total: int, weights: Mapping[int, int]) -> dict[int, int]:
-    """Divide `total` by `weights` into whole numbers, by largest remainder."""
-    whole = sum(weights.values())
-    if not whole:
-        return dict.fromkeys(weights, 0)
-    shares = {key: total * weight // whole for key, weight in weights.items()}
-    for key in sorted(weights, key=lambda key: -(total * weights[key] % whole))[: total - sum(shares.values())]:
-        shares[key] += 1
-    return shares

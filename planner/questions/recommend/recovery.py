@@ -14,6 +14,7 @@ from planner.admission.eligibility import eligible_flavors
 from planner.admission.queues import QueueNode
 from planner.admission.quota import Pair, QuotaNode
 from planner.capacity.backing import Backing, backing
+from planner.capacity.pro_rata import pro_rata
 from planner.capacity.supply import Supply
 from planner.kube.convert import fingerprint
 from planner.kube.quantity import Amounts
@@ -141,20 +142,15 @@ class _QuotaNeed:
     in_demand: bool = False
 
 
-def apportion(total: int, weights: Mapping[str, float], grain: int = 1) -> dict[str, int]:
+def _apportion(total: int, weights: Mapping[str, float], grain: int) -> dict[str, int]:
     """Divide `total` by `weights`, in multiples of `grain` as far as possible, and return the shares.
 
-    >>> apportion(26, {"a": 2, "b": 1}, 8)
+    >>> _apportion(26, {"a": 2, "b": 1}, 8)
     {'a': 18, 'b': 8}
     """
-    whole = sum(weights.values())
-    exact = {name: total // grain * (weight / whole if whole else 1 / len(weights)) for name, weight in weights.items()}
-    shares = {name: math.floor(amount) for name, amount in exact.items()}
-    left = total // grain - sum(shares.values())
-    for name in sorted(exact, key=lambda name: (shares[name] - exact[name], name))[:left]:
-        shares[name] += 1
+    shares = pro_rata(total // grain, {name: weights[name] if any(weights.values()) else 1 for name in sorted(weights)})
     largest = max(sorted(weights), key=lambda name: weights[name])
-    return {name: share * grain + (total % grain if name == largest else 0) for name, share in shares.items()}
+    return {name: shares[name] * grain + (total % grain if name == largest else 0) for name in weights}
 
 
 class QuotaPlan:
@@ -186,7 +182,7 @@ class QuotaPlan:
             shares = _fair_shares(pool, users, grain)
             if not rebalance or not is_gpu_charge(self._world, pair[1]):
                 short = {name: max(shares[name] - current[name], 0) for name in users}
-                more = apportion(max(pool - sum(current.values()), 0), short, grain)
+                more = _apportion(max(pool - sum(current.values()), 0), short, grain)
                 shares = {name: current[name] + more[name] for name in users}
             for name, share in shares.items():
                 self._set_nominal(self._queues[name], pair, share)
@@ -283,9 +279,9 @@ def _fair_shares(pool: int, users: Mapping[str, _QuotaNeed], grain: int) -> dict
     """Return each queue's share: first enough for its endless workloads and largest job, then by its peak."""
     floors = {name: math.ceil((user.standing + user.largest) / grain) * grain for name, user in users.items()}
     if sum(floors.values()) > pool:
-        return apportion(pool, floors, grain)
+        return _apportion(pool, floors, grain)
     beyond = {name: max(user.peak - floors[name], user.peak / 100) for name, user in users.items()}
-    more = apportion(pool - sum(floors.values()), beyond, grain)
+    more = _apportion(pool - sum(floors.values()), beyond, grain)
     return {name: floors[name] + more[name] for name in users}
 
 

@@ -7,8 +7,8 @@ from statistics import median
 from planner.admission.quota import Pair
 from planner.base.amounts import AMOUNT
 from planner.base.tables import Column, Table, in_user_units
+from planner.capacity.pro_rata import pro_rata
 from planner.questions.outcome.workloads import CLUSTER_QUEUE
-from planner.questions.recommend.recovery import apportion
 from planner.questions.recommend.replays import Seed
 from planner.questions.recommend.scores import Score
 from planner.questions.recommend.search import CHECK_SEEDS, CHECKS_TO_PASS
@@ -166,9 +166,9 @@ def curve_rows(
 ) -> Iterator[tuple[object, ...]]:
     """Yield a row per size and seed. Nodes are added in the proportions of `mix`, or else of the largest type."""
     installed = float(fleet(trials.world().snapshot).installed)
-    weights = {f"{at:04d}": float(mix[at] if any(mix) else at == 0) for at in range(len(trials.types))}
+    weights = {at: mix[at] if any(mix) else int(at == 0) for at in range(len(trials.types))}
     for size in sorted(set(sizes)) if weights else [0]:
-        nodes = list(apportion(size, weights).values()) if weights else []
+        nodes = list(pro_rata(size, weights).values())
         gpus = installed + sum(kind.gpus * count for kind, count in zip(trials.types, nodes, strict=True))
         for seed, score in zip(seeds, trials.scores(plan.adding(nodes), seeds), strict=True):
             yield size, gpus, *seed_row(seed, score)

@@ -11,6 +11,7 @@ import numpy as np
 from planner.base.amounts import AMOUNT
 from planner.base.scenario import Scenario
 from planner.base.tables import Column, Table, in_user_units
+from planner.capacity.pro_rata import pro_rata
 from planner.questions.usage.quota.ledger import QuotaSeries
 from planner.questions.usage.quota.record import QuotaRecord
 from planner.questions.usage.quota.tables import FLAVOR, QUEUE, RESOURCE
@@ -96,10 +97,9 @@ def _rebalanced(record: QuotaRecord, queues: Sequence[QuotaSeries], quantile: fl
     ]
     short = [max(used - own, 0) for own, used in zip(nominal, reserved, strict=True)]
     moved = min(sum(spare), sum(short))
-    for at, (one_series, given, taken) in enumerate(
-        zip(queues, _divided(moved, spare), _divided(moved, short), strict=True)
-    ):
-        new, limit, new_limit = nominal[at] - given + taken, None, None
+    given, taken = pro_rata(moved, dict(enumerate(spare))), pro_rata(moved, dict(enumerate(short)))
+    for at, one_series in enumerate(queues):
+        new, limit, new_limit = nominal[at] - given[at] + taken[at], None, None
         if one_series.lending_limit < math.inf:
             limit = int(one_series.lending_limit)
             kept = max(nominal[at] - limit, 0)
@@ -121,13 +121,6 @@ def _demand(record: QuotaRecord, series: QuotaSeries) -> Floats:
     everything = np.maximum(reserved, series.parts["nominal"])
     wanted = everything if asked is None else np.where(np.isnan(asked), everything, reserved + asked)
     return np.where(record.waiting(series), wanted, reserved)
-
-
-def _divided(amount: int, weights: Sequence[int]) -> list[int]:
-    """Divide a whole amount pro rata, giving what rounding leaves to the largest remainders."""
-    exact = [divmod(amount * weight, sum(weights) or 1) for weight in weights]
-    rounded_up = sorted(range(len(exact)), key=lambda at: -exact[at][1])[: amount - sum(whole for whole, _ in exact)]
-    return [whole + (at in rounded_up) for at, (whole, _) in enumerate(exact)]
 
 
 def described(suggestions: Sequence[Suggestion]) -> str:
