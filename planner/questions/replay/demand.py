@@ -134,9 +134,11 @@ class Demand:
         return DEMAND.frame(rows, trace.caveats)
 
     def trace(self, snapshot: Snapshot | None = None) -> Trace:
-        """For the package's own use: return the jobs, with tenants dealt out to the snapshot's queues."""
+        """For the package's own use: return the jobs, each tenant's in the same queue at any seed and scale."""
         trace = self._draw(self._seed, self._scale)
-        return routed(trace, gpu_queues(snapshot)) if trace.has_tenants and snapshot is not None else trace
+        if not trace.has_tenants or snapshot is None:
+            return trace
+        return routed(trace, gpu_queues(snapshot), recorded=self._draw(None, 1.0))
 
     def __len__(self) -> int:
         return len(self.trace().jobs)

@@ -19,8 +19,9 @@ Routes = str | Sequence[str] | Mapping[str, str]
 """One queue for every job, a list to assign the trace's queues to in turn, or a dict that renames queues."""
 
 
-def routed(trace: Trace, routes: Routes) -> Trace:
-    jobs = Counter(job.kind.queue for job in trace.jobs)
+def routed(trace: Trace, routes: Routes, recorded: Trace | None = None) -> Trace:
+    """Return the trace with its jobs in their new queues. If it was drawn from `recorded`, that ranks the teams."""
+    jobs = Counter(job.kind.queue for job in (recorded or trace).jobs)
     if isinstance(routes, Mapping):
         for name in routes.keys() - jobs.keys() - {"*"}:
             raise InputError(f"no job is in {name!r}", file=trace.source, field="queues", mend=suggest(name, jobs))
