@@ -1,6 +1,6 @@
 """Plan month by month: the waste to recover, what to order and when, and the quota to change.
 
-It exits with 1 if the target is missed in any month.
+It exits with 1 if the target is missed in any month, or if inputs that bear on it were skipped or are missing.
 """
 
 import argparse
@@ -10,7 +10,7 @@ from planner.base import output
 from planner.errors import InputError
 from planner.kube.validation.basics import check_count
 from planner.questions.plan.api import Plan
-from planner.questions.recommend.command import add_search, search_options
+from planner.questions.recommend.command import add_search, exit_status, search_options
 from planner.questions.replay.command import TEXT_ROWS, read_demand
 from planner.sources.exports import save_all
 
@@ -58,4 +58,4 @@ def run(args: argparse.Namespace) -> int:
     if not plan.met and args.format != "text":
         output.warn(plan.summary())
     output.emit(args, *views, summary=plan.summary())
-    return common.ANSWERED if plan.met else common.GATE_FAILED
+    return exit_status(plan.met, session, args.existing, plan.months().attrs["caveats"])

@@ -1,14 +1,20 @@
-"""Find the quotas, limits and nodes that meet a target wait. It exits with 1 if the target cannot be met."""
+"""Find the quotas, limits and nodes that meet a target wait.
+
+It exits with 1 if the target cannot be met, or if inputs that bear on it were skipped or are missing.
+"""
 
 import argparse
+from collections.abc import Iterable
 from typing import Any
 
+from planner.base import gates, output
 from planner.base import options as common
-from planner.base import output
+from planner.base.session import Session
 from planner.base.workers.choice import add_workers
 from planner.errors import InputError
 from planner.questions.recommend.api import Recommend
 from planner.questions.replay.command import TEXT_ROWS, add_demand, model_options, read_demand
+from planner.snapshot.caveats import Caveat
 from planner.sources.exports import save_all
 
 TABLES = ("actions", "purchases", "quotas", "waits", "checks", "curve", "runway")
@@ -48,6 +54,12 @@ def search_options(args: argparse.Namespace) -> dict[str, Any]:
     if args.levers is not None:
         options["levers"] = [lever for lever in args.levers.replace(",", " ").split() if lever != "none"]
     return options
+
+
+def exit_status(met: bool, session: Session, existing: str | None, caveats: Iterable[Caveat]) -> int:
+    """Return 0 only for a target that is met on the whole cluster, and print what of the cluster is unknown."""
+    kinds = (*(gates.QUEUE_KINDS if existing == "clear" else gates.ADMISSION_KINDS), *gates.PLACEMENT_KINDS)
+    return gates.status_of_findings(not met, gates.unjudged_snapshot(session.as_read, caveats, kinds))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -94,4 +106,4 @@ def run(args: argparse.Namespace) -> int:
     output.emit(args, *views, summary="\n".join(summary))
     if found.interrupted:
         return common.INTERRUPTED
-    return common.ANSWERED if found.met else common.GATE_FAILED
+    return exit_status(found.met, session, args.existing, found.actions().attrs["caveats"])

@@ -52,6 +52,23 @@ def test_a_target_out_of_reach_fails_the_gate(run_planner, inputs):
     assert "cannot be met" in ran.err
 
 
+@pytest.mark.parametrize("command", [["recommend"], ["plan", "--growth=0%", "--months=0"]])
+@pytest.mark.parametrize("in_scenario", [False, True])
+def test_a_target_that_is_met_without_some_inputs_fails_the_gate(run_planner, inputs, tmp_path, command, in_scenario):
+    (folder := tmp_path / "more").mkdir()
+    (folder / "flavor.yaml").write_text(yaml.safe_dump(b.flavor("other")))
+    (scenario := tmp_path / "scenario.yaml").write_text("steps:\n- apply: more\n")
+    more = f"--scenario={scenario}" if in_scenario else str(folder)
+    words = command[0], inputs[0], more, *inputs[1:], *command[1:], "--wait=3h", "--seeds=1"
+    assert run_planner(*words).status == 0
+    (folder / "templates").mkdir()
+    (folder / "Chart.yaml").write_text("apiVersion: v2\nname: queues\nversion: 1.0.0\n")
+    (folder / "templates/queue.yaml").write_text("{{- range .Values.teams }}\nkind: ClusterQueue\n{{- end }}\n")
+    ran = run_planner(*words)
+    assert ran.status == 1
+    assert "Gate failed: it cannot be judged, as " in ran.err
+
+
 def test_generated_demand_needs_no_file(run_planner, inputs):
     rows = run_planner(
         "replay", inputs[0], "--generate", "a:gpu-1:20:1", "--days", "2", "--by", "size", "--json"

@@ -114,9 +114,7 @@ def test_teams_are_dealt_out_or_renamed(read):
 
 def test_a_team_stays_in_its_queue_at_any_seed_and_scale(read):
     """Each team has its own day and size, so a draw of whole days changes which team has the most jobs."""
-    rows = [
-        f"{day}-{n},t{day},A10,1,{day + 1},1,{day * 86400 + n},60,HP" for day in range(4) for n in range(9 - day)
-    ]
+    rows = [f"{day}-{n},t{day},A10,1,{day + 1},1,{day * 86400 + n},60,HP" for day in range(4) for n in range(9 - day)]
     recorded = read("\n".join([SYNTHETIC_2026.splitlines()[0], *rows]))
     snapshot = b.cluster(b.flavor(), b.team("x"), b.team("y")).snapshot
     drawn = [*(recorded.with_seed(seed) for seed in range(6)), recorded.scaled(0.2), recorded.scaled(3)]
