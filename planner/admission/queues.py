@@ -73,12 +73,13 @@ class FlavorOption(NamedTuple):
     requests: tuple[tuple[Pair, int], ...]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class FlavorMemo:
     """What depends only on a workload's shape and a queue's flavors, shared by the queues that list the same ones."""
 
     eligibility: dict[object, Blocker | None] = field(default_factory=dict)
     options: dict[object, tuple[FlavorOption, ...] | None] = field(default_factory=dict)
+    sole_flavors: dict[object, dict[str, str] | None] = field(default_factory=dict)
 
 
 class Shortage(NamedTuple):

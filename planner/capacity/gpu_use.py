@@ -13,11 +13,38 @@ from planner.capacity.stranded import UnplacedPodSet
 from planner.kube.quantity import Amounts
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.snapshot import Snapshot
-from planner.topology.fleet import fleet, name_some
+from planner.topology.fleet import FLEET_KINDS, Fleet, fleet, name_some
 from planner.topology.gpus import ZERO, exact_sum
 from planner.topology.holdings import GpuHolder, Held, by_host, occupy
 
 Result = TypeVar("Result")
+HARDWARE = (*FLEET_KINDS, "DeviceClass")
+"""The kinds that say what a node offers, and what a request for it means."""
+
+
+class NodeUse:
+    """What is held on one node, never more than is installed. It is reused while the node's holders stay the same."""
+
+    def __init__(self, gpus: Fleet, name: str, holdings: list[GpuHolder]) -> None:
+        self.name, self.shape, self.holdings = name, gpus.nodes[name], holdings
+        self.held, installed = occupy(gpus, name, holdings), self.shape.installed
+        self.total = exact_sum(holder.gpus for holder in self.held)
+        self.overcommitted = self.total > installed
+        if self.overcommitted:
+            self.held = [holder._replace(gpus=holder.gpus * installed / self.total) for holder in self.held]
+            self.total = Fraction(installed)
+        self.unheld = installed - self.total
+        self._remembered: dict[str, Any] = {}
+
+    def remember(self, key: str, compute: Callable[[NodeUse], Result]) -> Result:
+        """Return what `compute` gave under this key. It may read only this object and the snapshot's `HARDWARE`."""
+        if key not in self._remembered:
+            self._remembered[key] = compute(self)
+        return cast("Result", self._remembered[key])
+
+
+def _last_seen(_: Snapshot) -> dict[str, NodeUse]:
+    return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +63,6 @@ class GpuUse:
     """Nodes with a taint that no flavor or workload tolerates."""
     assigned: Mapping[str, Amounts] = field(default_factory=dict)
     """The part of `load` that Kueue's topology placement keeps for pods which have no node."""
-    ports: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The host ports of each pod in `holdings` that has some, named as resources."""
     ports_in_use: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For each host port of a pod that holds or waits for GPUs, the nodes on which it is taken."""
     _remembered: dict[object, Any] = field(default_factory=dict, repr=False)
@@ -48,31 +73,34 @@ class GpuUse:
         return cast("Result", self._remembered[build])
 
     @cached_property
-    def _occupied(self) -> tuple[dict[str, list[Held]], dict[str, Fraction], list[Caveat]]:
-        gpus = fleet(self.snapshot)
-        held, totals, over = {}, {}, []
-        for name, holdings in sorted(by_host(gpus, self.holdings).items()):
-            if name not in gpus.nodes:
-                if any(gpus.gpus_held(name, holding.requests) for holding in holdings if not holding.results):
-                    over.append(name)
-                continue
-            own, installed = occupy(gpus, name, holdings), gpus.nodes[name].installed
-            total = exact_sum(holder.gpus for holder in own)
-            if total > installed:
-                own = [holder._replace(gpus=holder.gpus * installed / total) for holder in own]
-                over.append(name)
-            held[name], totals[name] = own, min(total, Fraction(installed))
-        message = "Pods hold more GPUs than the snapshot shows installed there. Only the installed ones are counted."
-        return held, totals, [Caveat("warning.overcommitted", name_some(over), message)] if over else []
+    def _by_host(self) -> dict[str, list[GpuHolder]]:
+        return by_host(fleet(self.snapshot), self.holdings)
 
-    @property
+    @cached_property
+    def nodes(self) -> Mapping[str, NodeUse]:
+        """Every node with GPUs, in name order."""
+        gpus, known = fleet(self.snapshot), self.snapshot.derived(_last_seen, *HARDWARE)
+        for name in gpus.nodes:
+            holdings = self._by_host.get(name, [])
+            if name not in known or known[name].holdings != holdings:
+                known[name] = NodeUse(gpus, name, holdings)
+        return dict(known)
+
+    @cached_property
     def held(self) -> Mapping[str, Sequence[Held]]:
-        """What is held on each node, never more than is installed."""
-        return self._occupied[0]
+        """What is held on each node that has holders."""
+        return {name: node.held for name, node in self.nodes.items() if node.holdings}
 
     def held_total(self, node: str) -> Fraction:
-        return self._occupied[1].get(node, ZERO)
+        return self.nodes[node].total if node in self.nodes else ZERO
 
-    @property
+    @cached_property
     def caveats(self) -> tuple[Caveat, ...]:
-        return (*self.missing, *fleet(self.snapshot).caveats, *self._occupied[2])
+        gpus = fleet(self.snapshot)
+        over = [name for name, node in self.nodes.items() if node.overcommitted]
+        for name in self._by_host.keys() - gpus.nodes.keys():
+            if any(gpus.gpus_held(name, holding.requests) for holding in self._by_host[name] if not holding.results):
+                over.append(name)
+        message = "Pods hold more GPUs than the snapshot shows installed there. Only the installed ones are counted."
+        warnings = [Caveat("warning.overcommitted", name_some(sorted(over)), message)] if over else []
+        return (*self.missing, *gpus.caveats, *warnings)

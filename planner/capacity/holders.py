@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
+from functools import cache, reduce
 from itertools import compress
 from operator import and_
 
 from planner.admission.demand import PodSetDemand
+from planner.admission.info import WorkloadInfo
 from planner.admission.jobs.pods import POD_SET_LABEL
 from planner.capacity.gpu_use import GpuUse
 from planner.capacity.ledger import Activity, Ledger, build_ledger
 from planner.capacity.stranded import UnplacedPodSet, port_resources
 from planner.kube.quantity import Amounts
+from planner.placement.pod_rules import HostPort
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
 from planner.snapshot.nodes import node_index
@@ -35,24 +37,22 @@ def gpu_use(world: World) -> GpuUse:
     """Return who holds and who waits for GPUs, as a copy that later changes to the world do not affect."""
     with collector_paused():
         snapshot = world.snapshot
-        holdings = list(_holdings(world))
+        ports: dict[str, HostPort] = {}
+        holdings = list(_holdings(world, ports))
         unknown, missing = _unknown(world)
         queues = world.queues
         usage_known = world.is_design or world.loaded.lists("Workload")
         load, assigned = _load(world)
         waiting = list(_waiting(world))
-        pods = (world.pods.by_key.get(holder.pod) for holder in holdings)
-        ports = {pod.key: own for pod in pods if pod and (own := port_resources(pod.spec))}
-        wanted = (*ports.values(), *(port_resources(workload.pod_set.spec) for workload in waiting))
-        asked = {name: port for own in wanted for name, port in own.items()}
+        for pod_set in {unplaced.pod_set for unplaced in waiting}:
+            ports |= port_resources(pod_set.spec)
         return GpuUse(
             snapshot,
             holdings,
             load=load,
             assigned=assigned,
             waiting=waiting,
-            ports={key: list(own) for key, own in ports.items()},
-            ports_in_use={name: frozenset().union(*world.pods.counts.clashing(port)) for name, port in asked.items()},
+            ports_in_use={name: frozenset().union(*world.pods.counts.clashing(port)) for name, port in ports.items()},
             quota_usage={name: dict(queue.usage) for name, queue in queues.items()} if usage_known else None,
             unknown=unknown,
             missing=missing,
@@ -100,14 +100,17 @@ def _assigned_without_node(world: World) -> Iterator[tuple[list[int], Amounts, i
                     yield within.nonzero()[0].tolist(), pods[0].requests | {"pods": 1}, assigned - bound[domain]
 
 
-def _holdings(world: World) -> Iterator[GpuHolder]:
+def _holdings(world: World, ports: dict[str, HostPort]) -> Iterator[GpuHolder]:
+    """Yield the holders of GPUs, and add their host ports to `ports`."""
     gpus, workloads_listed = fleet(world.snapshot), world.loaded.lists("Workload")
     names: dict[str, tuple[str | None, str]] = {}
+    gpu_resources = set(filter(is_gpu_resource, set[str]().union(*world.pods.load.by_node.values())))
     for node, pods in world.pods.by_node.items():
+        on_cards = node in gpus.nodes and gpus.nodes[node].cards
         for pod in pods.values():
-            if not pod.claims and not any(map(is_gpu_resource, pod.requests)):
+            if not pod.claims and gpu_resources.isdisjoint(pod.requests):
                 continue
-            if pod.predicted and not world.pods_known:
+            if not world.pods_known and pod.predicted:
                 continue
             if (info := pod.workload) is None:
                 workload, queue = None if workloads_listed else _unlisted_workload(pod), ""
@@ -115,9 +118,10 @@ def _holdings(world: World) -> Iterator[GpuHolder]:
                 if info.key not in names:
                     names[info.key] = world.owners.id_of(info), world.kueue.cluster_queue_of(info) or ""
                 workload, queue = names[info.key]
-            on_cards = node in gpus.nodes and gpus.nodes[node].cards
             given = allocations(pod.recorded.metadata.annotations) if on_cards and pod.recorded else ()
-            yield GpuHolder(node, pod.key, workload, queue, pod.requests, pod.results if pod.claims else (), given)
+            ports |= (own := port_resources(pod.spec))
+            results = pod.results if pod.claims else ()
+            yield GpuHolder(node, pod.key, workload, queue, pod.requests, results, given, tuple(own))
     for key, claim in world.pods.claims.items() if world.pods_known else ():
         if not any(world.pods.by_key[user].node for user in claim.users):
             host = next(filter(None, map(gpus.host, claim.results)), "")
@@ -155,13 +159,17 @@ def _lacks_claims(pod: PodRecord) -> bool:
 def _waiting(world: World) -> Iterator[UnplacedPodSet]:
     """Yield each distinct pod that asks for GPUs or devices and has no node, with the nodes that it could use."""
     unplaced = {pod.workload.key for pod in world.pods.unbound.values() if pod.workload}
-    nodes, seen = PodSetNodes(world), set()
+    alike: dict[object, WorkloadInfo] = {}
     for info in world.kueue.workloads.values():
-        waits = info.key in unplaced or not info.admitted if info.holding else info.workload.spec.active
-        if waits and (key := info.key if info.holding else (info.demand, world.queue_of(info))) not in seen:
-            seen.add(key)
-            for pod_set in filter(asks_for_devices, info.demand.pod_sets):
-                yield UnplacedPodSet(pod_set, info.namespace, nodes.of(info, pod_set))
+        if info.key in unplaced or not info.admitted if info.holding else info.workload.spec.active:
+            alike.setdefault(info if info.holding else (info.demand, info.local_queue), info)
+    nodes, asks, seen = PodSetNodes(world), cache(asks_for_devices), set()
+    for info in alike.values():
+        for pod_set in filter(asks, info.demand.pod_sets):
+            mask = nodes.of(info, pod_set)
+            if (pod_set, id(mask)) not in seen:  # `nodes` gives pods that are alike the very same mask.
+                seen.add((pod_set, id(mask)))
+                yield UnplacedPodSet(pod_set, info.namespace, mask)
     for needs in dict.fromkeys(world.pods.needs_of(pod) for pod in world.pods.unbound.values() if not pod.workload):
         if needs.spec.resource_claims or any(map(is_gpu_resource, needs.requests)):
             pod_set = PodSetDemand("", 1, None, needs.spec, needs.requests, {}, None, False, None)

@@ -1,8 +1,10 @@
 """The GPU ledger: each GPU, or share of one, goes to the first bucket that fits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
+from itertools import chain
 from math import ceil
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ from planner.admission.queues import Forest, QueueNode, QueueState
 from planner.admission.quota import Usage
 from planner.admission.rules import Rules
 from planner.capacity.charges import GpuCharges, GpuGroup, has_companions, kinds_lacking, unit_of
-from planner.capacity.gpu_use import GpuUse
+from planner.capacity.gpu_use import HARDWARE, GpuUse, NodeUse
 from planner.capacity.stranded import DeviceFinder, Filler, Leftover, Shapes
 from planner.errors import InputError
 from planner.kube.core import Node
@@ -81,7 +83,12 @@ class Ledger:
 def build_ledger(use: GpuUse, activity: Activity | None = None) -> Ledger:
     with collector_paused():
         unheld = use.remember(_Unheld)
-        held = [entry for name, own in use.held.items() for entry in held_entries(use, name, own, activity or {})]
+
+        def entries(node: NodeUse) -> list[GpuEntry]:
+            return held_entries(use, node.name, node.held, activity or {})
+
+        by_node = (entries(node) if activity else node.remember("entries", entries) for node in use.nodes.values())
+        held = list(chain.from_iterable(by_node))
     return Ledger([*held, *unheld.entries], (*use.caveats, *unheld.caveats))
 
 
@@ -106,6 +113,12 @@ def held_entries(use: GpuUse, node: str, held: Sequence[Held], activity: Activit
     ]
 
 
+def _fillers(snapshot: Snapshot) -> Callable[..., Filler]:
+    """Return a cache of the latest fillers, as the next ledger of this hardware will search for the same fillings."""
+    latest = lru_cache(maxsize=4 * len(fleet(snapshot).shapes))
+    return latest(lambda shape, pods, allocatable: Filler(shape, pods, dict(allocatable)))
+
+
 class _Unheld:
     """The buckets that do not depend on measured activity."""
 
@@ -116,26 +129,29 @@ class _Unheld:
         self.caveats = list(kueue_settings(snapshot).caveats)
         finder = DeviceFinder(snapshot)
         self._shapes = Shapes(snapshot, finder)
-        for name, held in use.held.items():
-            self._shapes.add_running(self._fleet.nodes[name], held, use.ports)
+        for own in use.nodes.values():
+            running = own.remember("pods", lambda node: set(self._shapes.running(node.shape, node.held)))
+            self._shapes.by_model.setdefault(own.shape.model, set()).update(running)
         self._shapes.add_waiting(use.waiting)
         self._fillers: dict[NodeGpus, Filler] = {}
+        self._rough: set[str] = set()
         self._flavors = flavors_by_node(snapshot)
         self._usable: dict[GpuGroup, list[tuple[str, Fraction]]] = {}
-        for name, shape in self._fleet.nodes.items():
-            self._divide(name, shape)
+        for own in use.nodes.values():
+            if own.unheld:
+                self._divide(own)
         self._divide_usable(finder)
-        if rough := sorted({shape.model for shape, filler in self._fillers.items() if filler.knapsack.cut_short}):
+        if self._rough:
             message = "The search for the best filling of some nodes was cut short, so less may be stranded."
-            self.caveats.append(Caveat("inferred.stranded", ", ".join(rough), message))
+            self.caveats.append(Caveat("inferred.stranded", ", ".join(sorted(self._rough)), message))
 
     def _add(self, node: str, bucket: str, reason: str, gpus: Fraction, profile: str = "") -> None:
         if gpus:
             self.entries.append(GpuEntry(node, self._fleet.nodes[node].model, bucket, gpus, reason, profile=profile))
 
-    def _divide(self, name: str, shape: NodeGpus) -> None:
-        node, held = self._use.snapshot.all(Node).get(name), self._use.held.get(name, ())
-        rest = shape.installed - self._use.held_total(name)
+    def _divide(self, own: NodeUse) -> None:
+        name, shape, held, rest = own.name, own.shape, own.held, own.unheld
+        node = self._use.snapshot.all(Node).get(name)
         if node and not node.available:
             self._add(name, "unavailable", "cordoned" if node.ready else "not_ready", rest)
             return
@@ -159,6 +175,8 @@ class _Unheld:
                 self._add(name, "stranded", "assigned_to_waiting_pods", kept)
                 held, rest = [*held, *assigned], rest - kept
             leftover = self._leftover(name, node, shape, held)
+            if leftover.cut_short:
+                self._rough.add(shape.model)
             usable, stranded = leftover.usable, leftover.stranded
             if leftover.total > rest:
                 # Pods hold something that is none of the node's parts, such as a resource that is gone since.
@@ -184,8 +202,9 @@ class _Unheld:
 
     def _leftover(self, name: str, node: Node | None, shape: NodeGpus, held: Sequence[Held]) -> Leftover:
         if shape not in self._fillers:
-            pods = self._shapes.by_model.get(shape.model, ())
-            self._fillers[shape] = Filler(shape, pods, amounts(node.allocatable) if node else {})
+            pods = frozenset(self._shapes.by_model[shape.model])
+            allocatable = tuple(amounts(node.allocatable).items()) if node else ()
+            self._fillers[shape] = self._use.snapshot.derived(_fillers, *HARDWARE)(shape, pods, allocatable)
         filler = self._fillers[shape]
         if node is None:
             return filler.leftover(held, [MAX_NODE_AMOUNT] * len(filler.others))

@@ -44,6 +44,12 @@ def undominated(needs: Iterable[Vector], kinds: int) -> list[Vector]:
     return [need for front in fronts.values() for need in front]
 
 
+class Filling(NamedTuple):
+    left: Vector
+    cut_short: bool = False
+    """The search stopped at its limit, so a better filling may exist."""
+
+
 class Knapsack:
     """Vectors hold the units of each kind of GPU part, then the other resources. `values` prices the kinds."""
 
@@ -58,17 +64,15 @@ class Knapsack:
         self.needs = sorted(undominated(needs, len(values)), key=cost)
         self._step = gcd(*map(self.value, self.needs))
         self._most = [max(column) for column in zip(*self.needs, strict=True)]
-        self._answers: dict[Vector, Vector] = {}
-        self.cut_short = False
-        """Whether some search stopped at its limit, so that a better filling may exist."""
+        self._answers: dict[Vector, Filling] = {}
 
     def value(self, vector: Vector) -> int:
         return sum(value * units for value, units in zip(self.values, vector, strict=False))
 
-    def fill(self, room: Vector) -> Vector:
+    def fill(self, room: Vector) -> Filling:
         """Return what is left of `room` after the best filling. Other resources are capped at what pods could use."""
         if not self.needs:
-            return room
+            return Filling(room)
         kinds = len(self.values)
         pods = sum(room[:kinds]) + 1
         room = (
@@ -79,7 +83,7 @@ class Knapsack:
             self._answers[room] = self._search(room)
         return self._answers[room]
 
-    def _search(self, room: Vector) -> Vector:
+    def _search(self, room: Vector) -> Filling:
         """Return what the best filling leaves, by branch and bound. The cheapest pods are tried first."""
         needs = [need for need in self.needs if all(map(le, need, room))]
         values = [self.value(need) for need in needs]
@@ -106,13 +110,12 @@ class Knapsack:
             if gained + min((by_gpus, *by_others)) < best + self._step:
                 continue
             if (steps := steps + 1) > MAX_STEPS:
-                self.cut_short = True
-                break
+                return Filling(best_left, cut_short=True)
             need = needs[position]
             for times in range(min(have // amount for have, amount in zip(left, need, strict=True) if amount) + 1):
                 rest = tuple([have - amount * times for have, amount in zip(left, need, strict=True)])
                 stack.append((position + 1, gained + values[position] * times, rest))
-        return best_left
+        return Filling(best_left)
 
 
 _MEDIA_ENGINES = 1 << 128
@@ -244,6 +247,8 @@ class Leftover(NamedTuple):
     stranded: tuple[tuple[str, Fraction], ...]
     """By reason."""
     total: Fraction
+    cut_short: bool
+    """A search stopped at its limit, so less may be stranded."""
 
 
 class Filler:
@@ -285,12 +290,12 @@ class Filler:
             fitting = [need for need in needs if all(map(le, need[kinds:], others))] or needs
             asked = frozenset(kind for need in fitting for kind in range(kinds) if need[kind])
             tries = [self.kinds.cut(free, asked, many=many) for many in (False, True)]
-        fillings = ((units, self.knapsack.fill((*units, *others))) for units in tries)
-        units, left = max(fillings, key=lambda filling: value(filling[0]) - value(filling[1]))
+        fillings = [(units, *self.knapsack.fill((*units, *others))) for units in tries]
+        units, left, _ = max(fillings, key=lambda filling: value(filling[0]) - value(filling[1]))
         reasons = tuple(self._reason(kind, left) if left[kind] else "" for kind in range(kinds))
         uncut = free.uncut - value(units) + value(free.units)
         unplaced = ("mig_no_instance", free.unplaced), ("mig_position" if needs else "not_requested", uncut)
-        key = units, left[:kinds], reasons, unplaced, free.remainders
+        key = units, left[:kinds], reasons, unplaced, free.remainders, any(cut_short for *_, cut_short in fillings)
         if key not in self._answers:
             self._answers[key] = self._answer(*key)
         return self._answers[key]
@@ -312,6 +317,7 @@ class Filler:
         reasons: tuple[str, ...],
         unplaced: Iterable[tuple[str, int]],
         remainders: Iterable[tuple[int, Fraction]],
+        cut_short: bool,
     ) -> Leftover:
         scale, usable, stranded = self.kinds.scale, [], dict(unplaced)
         for value, had, rest, reason in zip(self.kinds.values, units, left, reasons, strict=True):
@@ -321,7 +327,7 @@ class Filler:
             usable[kind] += share
         lost = tuple((reason, Fraction(ticks, scale)) for reason, ticks in stranded.items() if ticks > 0)
         kept = tuple((part, gpus) for part, gpus in zip(self.kinds.examples, usable, strict=True) if gpus)
-        return Leftover(kept, lost, sum((gpus for _, gpus in (*kept, *lost)), ZERO))
+        return Leftover(kept, lost, sum((gpus for _, gpus in (*kept, *lost)), ZERO), cut_short)
 
 
 MAX_ALTERNATIVES = 32
@@ -377,12 +383,13 @@ class Shapes:
             self._others[key] = tuple(sorted(kept))
         return self._others[key]
 
-    def add_running(self, shape: NodeGpus, held: Sequence[Held], ports: Mapping[str, Iterable[str]]) -> None:
+    def running(self, shape: NodeGpus, held: Sequence[Held]) -> Iterator[GpuPod]:
+        """Yield the shape of each pod that holds GPUs on a node."""
         by_pod: dict[str, list[Held]] = {}
         for holder in held:
             by_pod.setdefault(holder.holding.pod, []).append(holder)
-        for key, own in by_pod.items():
-            requests = own[0].holding.requests
+        for own in by_pod.values():
+            requests, ports = own[0].holding.requests, own[0].holding.ports
             parts: dict[PartKind, int] = {}
             for _, part, gpus, inferred in own:
                 if part and shape.cards:
@@ -392,8 +399,7 @@ class Shapes:
                 elif part:
                     parts[kind_of(part)] = parts.get(kind_of(part), 0) + 1
             if parts:
-                pod = GpuPod(tuple(sorted(parts.items())), self._other_requests(requests, ports.get(key, ())))
-                self.by_model.setdefault(shape.model, set()).add(pod)
+                yield GpuPod(tuple(sorted(parts.items())), self._other_requests(requests, ports))
 
     def add_waiting(self, waiting: Iterable[UnplacedPodSet]) -> None:
         seen: set[tuple[PodSetDemand, int]] = set()

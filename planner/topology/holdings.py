@@ -25,6 +25,8 @@ class GpuHolder(NamedTuple):
     results: tuple[DeviceResult, ...] = ()
     allocations: tuple[Allocation, ...] = ()
     """What HAMi recorded on the pod."""
+    ports: tuple[str, ...] = ()
+    """Its host ports, named as resources."""
 
 
 class Held(NamedTuple):

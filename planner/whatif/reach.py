@@ -18,6 +18,7 @@ from planner.kube.pods import ResourceRequirements
 from planner.kube.queues import ClusterQueue, KueueTopology, ResourceFlavor
 from planner.kube.taints import Toleration
 from planner.kube.workloads import Workload
+from planner.placement.device_plugins import failing_nodes
 from planner.placement.nodes import NodeChoice
 from planner.placement.pod import PodNeeds
 from planner.snapshot.nodes import Mask, node_index
@@ -148,23 +149,42 @@ class PodSetNodes:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._known: dict[object, Mask] = {}
+        self._traits: dict[PodSetDemand, tuple[object, bool]] = {}
+        self._on_flavors: dict[object, Mask] = {}
+        self._on_any_flavor: dict[object, Mask] = {}
+
+    def key(self, info: WorkloadInfo, pod_set: PodSetDemand) -> object:
+        """Return a value that is equal for pods that may use the same nodes under the same flavors."""
+        if pod_set not in self._traits:
+            spec = pod_set.spec
+            containers = tuple(replace(container, resources=_NO_RESOURCES) for container in spec.containers)
+            # Requests matter only for the tolerations that their names bring, and for a device plugin's limit.
+            asked = list(pod_set.raw), list(failing_nodes(self._world.snapshot, spec))
+            names_claims = spec.has_volume_claims or any(entry.resource_claim_name for entry in spec.resource_claims)
+            self._traits[pod_set] = fingerprint((replace(spec, containers=containers), asked)), names_claims
+        traits, names_claims = self._traits[pod_set]
+        if info.checks:  # Admission checks can add selectors and tolerations.
+            return info, pod_set
+        return (traits, info.namespace) if names_claims else traits
 
     def on(self, info: WorkloadInfo, pod_set: PodSetDemand, flavors: Iterable[str]) -> Mask:
-        """Return the nodes under these flavors. Pods that differ only in their requests are matched once."""
-        spec, names = pod_set.spec, frozenset(flavors)
-        containers = tuple(replace(container, resources=_NO_RESOURCES) for container in spec.containers)
-        checked = info.checks and (info.key, pod_set.name)  # Admission checks can add selectors and tolerations.
-        key = info.namespace, names, checked or None, fingerprint(replace(spec, containers=containers))
-        if key not in self._known:
-            self._known[key] = pod_nodes(self._world, self._world.runner.needs(info, pod_set.name, names), names)
-        return self._known[key]
+        """Return the nodes under these flavors."""
+        names = frozenset(flavors)
+        if (key := (self.key(info, pod_set), names)) not in self._on_flavors:
+            self._on_flavors[key] = pod_nodes(self._world, self._world.runner.needs(info, pod_set.name, names), names)
+        return self._on_flavors[key]
 
     def of(self, info: WorkloadInfo, pod_set: PodSetDemand) -> Mask:
         """Return the nodes under any of its `flavor_choices`, or under no flavor if it reaches no ClusterQueue."""
-        choices = flavor_choices(self._world, info, pod_set) if self._world.queue_of(info) else [{}]
-        masks = [self.on(info, pod_set, flavors.values()) for flavors in choices]
-        return reduce(or_, masks) if masks else ~node_index(self._world.snapshot).everything
+        world = self._world
+        if (queue := world.queue_of(info)) is None:
+            return self.on(info, pod_set, ())
+        by_quota = _sole_flavors(world, queue, pod_set) is None
+        key = pod_set, self.key(info, pod_set), info if info.holding else queue if by_quota else queue.memo
+        if key not in self._on_any_flavor:
+            masks = [self.on(info, pod_set, flavors.values()) for flavors in flavor_choices(world, info, pod_set)]
+            self._on_any_flavor[key] = reduce(or_, masks) if masks else ~node_index(world.snapshot).everything
+        return self._on_any_flavor[key]
 
 
 def flavor_choices(world: World, info: WorkloadInfo, pod_set: PodSetDemand) -> list[dict[str, str]]:
@@ -195,13 +215,24 @@ def flavor_choices(world: World, info: WorkloadInfo, pod_set: PodSetDemand) -> l
 
 def expected_flavors(world: World, queue: QueueNode, demand: WorkloadDemand) -> list[dict[str, str]]:
     """Return each waiting pod set's flavor by resource: what Kueue would assign now, else the first that could fit."""
-    groups = ((pod_set, group) for pod_set in demand.pod_sets for group in set(queue.group_of.values()))
-    has_choice = any(eligible_flavors(queue, pod_set, group, world.rules.topology)[1:] for pod_set, group in groups)
-    if has_choice and len(queue.flavors) == len(queue.flavor_names):
+    sole = [flavors for pod_set in demand.pod_sets if (flavors := _sole_flavors(world, queue, pod_set)) is not None]
+    if len(sole) == len(demand.pod_sets):
+        return sole
+    if len(queue.flavors) == len(queue.flavor_names):
         assignment = FlavorAssigner(queue, demand, world.rules, None).assign()
         if assignment.mode is Mode.FIT:
             return [assigned.flavors for _, assigned in sorted(assignment.pod_sets.items())]
     return [_awaited_flavors(world, queue, pod_set) for pod_set in demand.pod_sets]
+
+
+def _sole_flavors(world: World, queue: QueueNode, pod_set: PodSetDemand) -> dict[str, str] | None:
+    """Return the flavor that each resource waits for whatever the quota; None if the pod set has a choice."""
+    known = queue.memo.sole_flavors
+    if pod_set not in known:
+        groups = set(queue.group_of.values())
+        has_choice = any(eligible_flavors(queue, pod_set, group, world.rules.topology)[1:] for group in groups)
+        known[pod_set] = None if has_choice else _awaited_flavors(world, queue, pod_set)
+    return known[pod_set]
 
 
 def _awaited_flavors(world: World, queue: QueueNode, pod_set: PodSetDemand) -> dict[str, str]:

@@ -23,6 +23,7 @@ from planner.snapshot.devices.index import device_index
 from planner.snapshot.nodes import Mask, node_index
 from planner.snapshot.snapshot import Snapshot
 from planner.topology.fleet import fleet
+from planner.topology.gpus import exact_sum
 from planner.topology.resources import is_gpu_resource
 from planner.whatif.pod_records import DomainLabels, PodRecord
 from planner.whatif.reach import PodSetNodes, expected_flavors, flavor_nodes
@@ -73,6 +74,7 @@ class Verdicts:
         self.explainer = Explainer(world.kueue, world.owners.id_of)
         self._nodes = PodSetNodes(world)
         self._gpus: dict[object, Fraction | None] = {}
+        self._pod_set_gpus: dict[object, Fraction | None] = {}
         self._unplaced: dict[tuple[PodNeeds, DomainLabels], tuple[Blocker | None, str]] = {}
 
     def refusal(self, info: WorkloadInfo) -> Refusal:
@@ -143,7 +145,7 @@ class Verdicts:
         pods = self.world.pods.of(info)
         if pods and all(pod.node for pod in pods):
             hardware = fleet(self.world.snapshot)
-            return sum((hardware.gpus_held(pod.node, pod.requests, pod.results) for pod in pods), Fraction(0))
+            return exact_sum(hardware.gpus_held(pod.node, pod.requests, pod.results) for pod in pods)
         holding = info.holding
         granted = (
             tuple((pod_set.count, *pod_set.flavors.values()) for pod_set in holding.pod_sets)
@@ -155,22 +157,31 @@ class Verdicts:
         return self._gpus[info.demand, granted]
 
     def _gpus_asked(self, info: WorkloadInfo) -> Fraction | None:
-        world, total = self.world, Fraction(0)
+        world, parts = self.world, []
         held = {pod_set.name: pod_set for pod_set in info.holding.pod_sets} if info.holding else {}
         queue = None if held else world.queue_of(info)
         expected = expected_flavors(world, queue, info.demand) if queue else None
         for at, pod_set in enumerate(info.demand.pod_sets):
             holding = held.get(pod_set.name)
-            flavors = holding.flavors if holding else expected[at] if expected else {}
-            nodes = self._likely_nodes(info, pod_set, set(flavors.values()))
-            per_pod = fleet(world.snapshot).gpus_requested(pod_set.raw, nodes)
-            claimed = claimed_gpus(world.snapshot, info.namespace, pod_set.spec)
-            if per_pod is None or claimed is None:
+            flavors = frozenset((holding.flavors if holding else expected[at] if expected else {}).values())
+            if (gpus := self._gpus_of(info, pod_set, flavors, holding.count if holding else pod_set.count)) is None:
                 return None
-            total += (per_pod + claimed) * (holding.count if holding else pod_set.count)
-        return total
+            parts.append(gpus)
+        return parts[0] if len(parts) == 1 else exact_sum(parts)
 
-    def _likely_nodes(self, info: WorkloadInfo, pod_set: PodSetDemand, flavors: set[str]) -> Mask | None:
+    def _gpus_of(
+        self, info: WorkloadInfo, pod_set: PodSetDemand, flavors: frozenset[str], pods: int
+    ) -> Fraction | None:
+        """Return the GPUs that so many pods of a pod set ask for under these flavors."""
+        namespace = info.namespace if pod_set.spec.resource_claims else ""
+        if (key := (pod_set, flavors, pods, namespace, self._nodes.key(info, pod_set))) not in self._pod_set_gpus:
+            snapshot = self.world.snapshot
+            requested = fleet(snapshot).gpus_requested(pod_set.raw, self._likely_nodes(info, pod_set, flavors))
+            claimed = claimed_gpus(snapshot, namespace, pod_set.spec)
+            self._pod_set_gpus[key] = None if requested is None or claimed is None else (requested + claimed) * pods
+        return self._pod_set_gpus[key]
+
+    def _likely_nodes(self, info: WorkloadInfo, pod_set: PodSetDemand, flavors: frozenset[str]) -> Mask | None:
         """Return the nodes that could hold a pod of this set or, if there are none, those of its flavors."""
         world, index = self.world, node_index(self.world.snapshot)
         gpus = {name: amount for name, amount in pod_set.raw.items() if amount and is_gpu_resource(name)}

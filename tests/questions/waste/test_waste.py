@@ -298,4 +298,4 @@ def test_the_filling_is_as_good_as_trying_everything(needs, room):
         for mix in product(*(range(room[0] // need[0] + 1) for need in needs))
     )
     best = max(each[0] for each in used if all(amount <= most for amount, most in zip(each, room, strict=True)))
-    assert Knapsack(needs, [1], room).fill(room)[0] == room[0] - best
+    assert Knapsack(needs, [1], room).fill(room).left[0] == room[0] - best
