@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from enum import IntEnum
+
+from msgspec import Struct
 
 from planner.admission.info import Cursor, PodSetHolding, WorkloadInfo
 from planner.admission.quota import Pair, Usage
@@ -21,20 +22,19 @@ Victim = tuple[WorkloadInfo, str]
 """A workload to preempt, and Kueue's reason."""
 
 
-@dataclass(slots=True)
-class Assignment:
+class Assignment(Struct):
     mode: Mode = Mode.FIT
     borrow_height: int = 0
-    pod_sets: dict[int, PodSetHolding] = field(default_factory=dict)
+    pod_sets: dict[int, PodSetHolding] = {}
     """By position in the workload; incomplete after a failure."""
-    usage: Usage = field(default_factory=dict)
-    contested: set[Pair] = field(default_factory=set)
-    cursor: Cursor = field(default_factory=dict)
-    blockers: list[Blocker] = field(default_factory=list)
-    topology_requests: list[PlacementRequest] = field(default_factory=list)
+    usage: Usage = {}
+    contested: set[Pair] = set()
+    cursor: Cursor = {}
+    blockers: list[Blocker] = []
+    topology_requests: list[PlacementRequest] = []
     topology: tuple[TopologyUse, ...] = ()
     topology_failed: bool = False
-    victims: list[Victim] = field(default_factory=list)
+    victims: list[Victim] = []
 
     @property
     def places_empty_pods(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from planner.admission import fast_path
 from planner.admission.assignment import Assignment, Mode
@@ -17,15 +17,14 @@ Pool = QuotaNode | str
 """What entries compete for: the quota of a cohort tree, or the nodes of a topology flavor."""
 
 
-@dataclass
-class Decisions:
-    admit: list[CycleEntry] = field(default_factory=list)
-    preempt: list[CycleEntry] = field(default_factory=list)
-    refused: list[CycleEntry] = field(default_factory=list)
+class Decisions(Struct):
+    admit: list[CycleEntry] = []
+    preempt: list[CycleEntry] = []
+    refused: list[CycleEntry] = []
     """No fit, or no victims."""
-    skipped: list[CycleEntry] = field(default_factory=list)
+    skipped: list[CycleEntry] = []
     """It lost to an earlier entry, and stays in the heap."""
-    ties: list[Tie] = field(default_factory=list)
+    ties: list[Tie] = []
     """A winner and a loser that Kueue's criteria do not tell apart."""
 
 

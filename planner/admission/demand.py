@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from planner.admission.adjust import adjust, violations
 from planner.admission.charges import rounded_up, transformed
@@ -28,8 +28,7 @@ _NO_LIMITS = NamespaceLimits()
 _canonical_bytes = msgspec.msgpack.Encoder(enc_hook=encode_hook, order="deterministic").encode
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class PodSetDemand:
+class PodSetDemand(msgspec.Struct, frozen=True, eq=False):
     name: str
     count: int
     """Without the pods that are reclaimable."""
@@ -63,8 +62,7 @@ class PodSetDemand:
         return self.topology_request.pod_set_group_name if self.topology_request else None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class WorkloadDemand:
+class WorkloadDemand(msgspec.Struct, frozen=True, eq=False):
     pod_sets: tuple[PodSetDemand, ...]
     groups: tuple[tuple[int, ...], ...]
     """The positions of the pod sets that get their flavors together."""

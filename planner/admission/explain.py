@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 from planner.admission.assignment import Assignment, Mode
 from planner.admission.cycle import fails_alone
@@ -19,8 +20,7 @@ from planner.admission.quota import QuotaNode
 from planner.snapshot.causes import Blocker
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     blockers: tuple[Blocker, ...]
     """The one that is closest to being resolved comes first."""
     never: bool

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from planner.admission.demand import WorkloadDemand
 from planner.admission.quota import Usage
@@ -16,19 +17,17 @@ Cursor = dict[tuple[int, str], int]
 """Per pod set and resource, the flavor at which an unfinished scan stopped."""
 
 
-@dataclass(slots=True)
-class PodSetHolding:
+class PodSetHolding(Struct):
     name: str
     count: int
     flavors: dict[str, str]
     usage: Amounts
     levels: tuple[str, ...] = ()
-    domains: dict[Domain, int] = field(default_factory=dict)
+    domains: dict[Domain, int] = {}
     awaits_topology: bool = False
 
 
-@dataclass(slots=True)
-class Holding:
+class Holding(Struct):
     """A quota reservation. It is never recomputed, and never changed in place."""
 
     cluster_queue: str
@@ -43,8 +42,7 @@ class Holding:
     """Equal for predicted reservations that a real cluster would make within the same second."""
 
 
-@dataclass(frozen=True, slots=True)
-class Eviction:
+class Eviction(Struct, frozen=True):
     reason: str
     """Kueue's reason: of the preemption if `by` is set, else of the eviction."""
     by: str = ""

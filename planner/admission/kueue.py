@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-import msgspec
+from msgspec.structs import replace
 
 from planner.admission.assignment import Assignment
 from planner.admission.cache import Cache
@@ -102,8 +100,8 @@ class Kueue:
             old = self.workloads[key].workload if key in self.workloads else snapshot.all(Workload).get(key)
             if old is not None and not old.finished:
                 running = tuple(ReclaimablePods(pod_set.name, pod_set.count) for pod_set in old.spec.pod_sets)
-                status = msgspec.structs.replace(workload.status, reclaimable_pods=running)
-                workload = msgspec.structs.replace(workload, status=status)
+                status = replace(workload.status, reclaimable_pods=running)
+                workload = replace(workload, status=status)
         return pricing(snapshot).demand(workload, queue.prefixes if queue else ())
 
     def cluster_queue_of(self, info: WorkloadInfo) -> str:
@@ -164,16 +162,16 @@ class Kueue:
 
     def annotate(self, info: WorkloadInfo, annotations: dict[str, str]) -> None:
         """Replace the annotations, where the change is none that Kueue reacts to."""
-        metadata = msgspec.structs.replace(info.workload.metadata, annotations=annotations)
-        self.journal.set(info, "workload", msgspec.structs.replace(info.workload, metadata=metadata))
+        metadata = replace(info.workload.metadata, annotations=annotations)
+        self.journal.set(info, "workload", replace(info.workload, metadata=metadata))
         self.record("updated", info)
 
     def set_condition(self, info: WorkloadInfo, condition: Condition) -> None:
         """Set a condition by which a job's reconciler keeps the workload out of its queue, or lets it back in."""
         status = info.workload.status
         others = (existing for existing in status.conditions if existing.type != condition.type)
-        status = msgspec.structs.replace(status, conditions=(*others, condition))
-        self.journal.set(info, "workload", msgspec.structs.replace(info.workload, status=status))
+        status = replace(status, conditions=(*others, condition))
+        self.journal.set(info, "workload", replace(info.workload, status=status))
         self.record("updated", info)
         if info.holding is None:
             self.requeue(info)

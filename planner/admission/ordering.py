@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from planner.admission.assignment import Assignment
 from planner.admission.info import WorkloadInfo
@@ -16,8 +17,7 @@ from planner.admission.shares import share_of
 Rank = tuple[Any, ...]
 
 
-@dataclass(slots=True, eq=False)
-class CycleEntry:
+class CycleEntry(Struct, eq=False):
     info: WorkloadInfo
     queue: QueueNode
     assignment: Assignment

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from planner.kube.configuration.model import AdmissionFairSharing
 from planner.snapshot.gates import QUEUE_EXCLUSION_GATE
@@ -10,8 +10,7 @@ from planner.snapshot.releases import Rule, rules_of
 from planner.snapshot.settings import Settings
 
 
-@dataclass(frozen=True, slots=True)
-class Rules:
+class Rules(Struct, frozen=True):
     fair_strategies: tuple[str, ...]
     """Empty when fair sharing is off."""
     admission_fair_sharing: AdmissionFairSharing | None

@@ -10,9 +10,11 @@ import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from planner.base.cells import caveat_text, is_number, jsonable, printable, readable, to_csv, with_byte_texts
 from planner.base.tables import UNKNOWN, Rows, as_rows, caveats_of
@@ -27,8 +29,7 @@ _GAP = "  "
 _NARROWEST_WRAPPED = 28
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct, frozen=True):
     """A table, and how much of it a person wants to read."""
 
     rows: Rows

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from planner.cel.semver import Semver
 from planner.kube.quantity import Quantity
@@ -14,13 +15,12 @@ Section = Literal["driver", "allowMultipleAllocations", "attributes", "capacity"
 _Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True, slots=True)
-class DeviceView:
+class DeviceView(Struct, frozen=True):
     """The variable `device`. Attributes and capacity are by domain, then by name."""
 
     driver: str
-    attributes: dict[str, dict[str, AttributeValue]] = field(default_factory=dict)
-    capacity: dict[str, dict[str, Quantity]] = field(default_factory=dict)
+    attributes: dict[str, dict[str, AttributeValue]] = {}
+    capacity: dict[str, dict[str, Quantity]] = {}
     allow_multiple_allocations: bool = False
 
 
@@ -57,8 +57,7 @@ class Read(NamedTuple):
         return f"device.{self.section}{domain}{'' if self.name is None else '.' + self.name}"
 
 
-@dataclass(frozen=True, slots=True)
-class Reads:
+class Reads(Struct, frozen=True):
     """At least everything that a selector can read of a device."""
 
     parts: tuple[Read, ...] = ()

@@ -6,10 +6,10 @@ The rules are those of Kueue v0.19's CRDs and webhooks, and of Kubernetes 1.34. 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from planner.kube.core import ConfigMap, Job
@@ -27,8 +27,7 @@ Differs = Callable[[Any, Any], bool]
 When = Literal["", "while topologyName is set", "while it holds quota", "while it runs", "while Kueue manages it"]
 
 
-@dataclass(frozen=True)
-class UpdateRule:
+class UpdateRule(Struct, frozen=True):
     field: str
     differs: Differs
     """Whether the new object changes the field of the old one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from planner.kube.meta import KubeObject, object_key
 
@@ -10,8 +10,7 @@ _MANAGED_BY = "app.kubernetes.io/managed-by"
 _APPLIED_BY_HAND = ("", "kustomize", "kubectl")
 
 
-@dataclass(frozen=True)
-class Manager:
+class Manager(Struct, frozen=True):
     name: str
     place: str
     """Where a change has to be made to last."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
+
+from msgspec import Struct
 
 from planner.errors import InputError, placeholder_hint
 
@@ -50,8 +51,7 @@ def _would_be_misread(text: str) -> bool:
     return bool(re.fullmatch(r"[-+][0-9.]+|0[0-9]+|[0-9]+\.[0-9]+", text))
 
 
-@dataclass
-class AliasBudget:
+class AliasBudget(Struct):
     """What aliases have stood for so far. Texts that are read together share one."""
 
     values: int = 0
@@ -65,8 +65,7 @@ class AliasBudget:
             raise InputError(f"its aliases expand past {limit}", mend="Write the values out, or use fewer aliases.")
 
 
-@dataclass(slots=True)
-class _Open:
+class _Open(Struct):
     """A list or mapping whose end has not been seen."""
 
     value: Any

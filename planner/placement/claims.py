@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import NamedTuple, get_args
+
+from msgspec import Struct
 
 from planner.kube.core import Node
 from planner.kube.dra import DeviceClaim, DeviceClass, DeviceRequest, ExactRequest, ResourceClaim, ResourceClaimTemplate
@@ -75,8 +76,7 @@ def _missing(kind: str, key: str) -> AllocationFailure:
 _ORDER = get_args(DeviceCause)
 
 
-@dataclass(frozen=True)
-class AllocationFailure:
+class AllocationFailure(Struct, frozen=True):
     cause: DeviceCause
     message: str
     fatal: bool = False

@@ -1,7 +1,8 @@
 """A pod's claims resolved against the device classes, and what one node has for each request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from planner.cel.errors import SelectorError
 from planner.errors import suggest
@@ -21,8 +22,7 @@ from planner.text import counted, plural
 MAX_DEVICES_PER_CLAIM = 32
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class DeviceDemand:
+class DeviceDemand(Struct, frozen=True, eq=False):
     """One request, or one alternative of a request."""
 
     claim: int

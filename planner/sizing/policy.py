@@ -1,8 +1,9 @@
 """HyperShift's draft `containerResourcePolicy`, which no release has yet, in exact arithmetic."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 from planner.kube.meta import Model
 from planner.kube.quantity import MAX_AMOUNT, NANO, Quantity
@@ -43,13 +44,12 @@ class ContainerEntry(Model, frozen=True):
         _require_within(self.go_max_procs, 1, 1024, "goMaxProcs")
 
 
-@dataclass(frozen=True)
-class ContainerSettings:
+class ContainerSettings(Struct, frozen=True):
     """The parts of a container that a policy reads and writes."""
 
-    requests: Mapping[str, Quantity] = field(default_factory=dict)
-    limits: Mapping[str, Quantity] = field(default_factory=dict)
-    env: Mapping[str, str] = field(default_factory=dict)
+    requests: Mapping[str, Quantity] = {}
+    limits: Mapping[str, Quantity] = {}
+    env: Mapping[str, str] = {}
 
 
 class ContainerResourcePolicy(Model, frozen=True):

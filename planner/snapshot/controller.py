@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from planner.errors import InputError
 from planner.kube.allow_list import containers_of, is_kueues_container
@@ -25,11 +26,10 @@ class _ManagerContainer(Model, frozen=True):
     args: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Controller:
+class Controller(Struct, frozen=True):
     version: str = ""
     namespace: str = ""
-    gates: dict[str, bool] = field(default_factory=dict)
+    gates: dict[str, bool] = {}
     deployment: KubeObject | None = None
     image: str = ""
     image_version: str = ""

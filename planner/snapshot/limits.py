@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from planner.kube.core import LimitRange
 from planner.kube.quantity import Quantity
@@ -12,14 +13,13 @@ from planner.snapshot.snapshot import Snapshot
 Quantities = dict[str, Quantity]
 
 
-@dataclass
-class Limits:
+class Limits(Struct):
     """The limits for containers or for whole pods: the first default seen, the lowest `max` and the highest `min`."""
 
-    default: Quantities = field(default_factory=dict)
-    default_request: Quantities = field(default_factory=dict)
-    min: Quantities = field(default_factory=dict)
-    max: Quantities = field(default_factory=dict)
+    default: Quantities = {}
+    default_request: Quantities = {}
+    min: Quantities = {}
+    max: Quantities = {}
 
     def violations(self, given: Mapping[str, Quantity]) -> Iterator[str]:
         for resource, quantity in given.items():
@@ -29,11 +29,10 @@ class Limits:
                 yield f"{resource} {quantity} is below the LimitRange's min of {self.min[resource]}"
 
 
-@dataclass
-class NamespaceLimits:
+class NamespaceLimits(Struct):
     container: Limits = field(default_factory=Limits)
     pod: Limits = field(default_factory=Limits)
-    ranges: list[LimitRange] = field(default_factory=list)
+    ranges: list[LimitRange] = []
 
 
 def namespace_limits(snapshot: Snapshot) -> dict[str, NamespaceLimits]:

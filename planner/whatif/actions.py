@@ -1,13 +1,12 @@
 """The few things that can be done to a cluster. Every scenario step expands to these."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from planner.kube.meta import KubeObject, Manifest
 from planner.kube.taints import Taint
 
 
-@dataclass(frozen=True)
-class ApplyObject:
+class ApplyObject(Struct, frozen=True):
     """Create an object, or replace its spec, labels and annotations, and its status where it has one."""
 
     object: KubeObject
@@ -15,24 +14,21 @@ class ApplyObject:
     """What a person would apply to the real cluster; None where nothing can be applied."""
 
 
-@dataclass(frozen=True)
-class DeleteObject:
+class DeleteObject(Struct, frozen=True):
     """Remove an object and what it owns."""
 
     kind: str
     key: str
 
 
-@dataclass(frozen=True)
-class FinishObject:
+class FinishObject(Struct, frozen=True):
     """Complete a job, Workload or Pod at once."""
 
     kind: str
     key: str
 
 
-@dataclass(frozen=True)
-class EvictPods:
+class EvictPods(Struct, frozen=True):
     """Delete the pods on these nodes, as a drain does. Their controllers make new ones."""
 
     nodes: frozenset[str]
@@ -41,16 +37,14 @@ class EvictPods:
     """As `kubectl drain`: node by node, and only as fast and as far as PodDisruptionBudgets allow."""
 
 
-@dataclass(frozen=True)
-class EvictForTaints:
+class EvictForTaints(Struct, frozen=True):
     """Delete the pods on these nodes that the taints evict, as Kubernetes' taint eviction controller does."""
 
     nodes: frozenset[str]
     taints: tuple[Taint, ...]
 
 
-@dataclass(frozen=True)
-class RequeueWorkloads:
+class RequeueWorkloads(Struct, frozen=True):
     """Take the quota from workloads and queue them again, so that they are charged under today's rules."""
 
     cluster_queues: frozenset[str] | None = None
@@ -58,20 +52,17 @@ class RequeueWorkloads:
     """Workload ids. With neither field set, every workload is requeued."""
 
 
-@dataclass(frozen=True)
-class WakeQueues:
+class WakeQueues(Struct, frozen=True):
     """Retry every parked workload, as any of Kueue's retry events would."""
 
 
-@dataclass(frozen=True)
-class SetPacking:
+class SetPacking(Struct, frozen=True):
     """Score nodes as kube-scheduler does by default (`spread`), or fill the fullest GPU node first (`pack`)."""
 
     policy: str
 
 
-@dataclass(frozen=True)
-class SetVersion:
+class SetVersion(Struct, frozen=True):
     """Restart Kueue as another release."""
 
     version: str

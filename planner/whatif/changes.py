@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, NamedTuple, get_args
+
+from msgspec import Struct
 
 from planner.admission.info import Holding, WorkloadInfo
 from planner.admission.queueing import is_scaled_to_zero
@@ -72,8 +73,7 @@ class Standing(NamedTuple):
 ABSENT = Standing("absent")
 
 
-@dataclass(frozen=True)
-class Loss:
+class Loss(Struct, frozen=True):
     """One eviction."""
 
     step: int

@@ -4,8 +4,9 @@ import json
 import shlex
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from planner.errors import InputError
 from planner.kube.allow_list import COPY_ANNOTATIONS, HANDED_BACK, OMITTED
@@ -35,13 +36,11 @@ _KEPT_WHILE_IN_USE = ("Topology", "ResourceFlavor", "AdmissionCheck", "ClusterQu
 _QUALIFIED = dict.fromkeys(("Workload", "Topology", "Cohort"), ".kueue.x-k8s.io") | {"Job": ".batch"}
 
 
-@dataclass(frozen=True)
-class Forget(DeleteObject):
+class Forget(DeleteObject, frozen=True):
     """A deletion that only the model needs. It is not exported."""
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(Struct, frozen=True):
     manifests: tuple[Manifest, ...] = ()
     """One per object, as it stands at the end, ready for `kubectl apply`."""
     instructions: tuple[str, ...] = ()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from planner.admission.info import INVENTED_UID, WorkloadInfo
 from planner.admission.kueue import Kueue
@@ -20,8 +21,7 @@ from planner.whatif.labels import workload_pod_labels
 DomainLabels = tuple[tuple[str, str], ...]
 
 
-@dataclass(slots=True, eq=False)
-class ClaimRecord:
+class ClaimRecord(Struct, eq=False):
     """A ResourceClaim that has devices."""
 
     key: str
@@ -31,15 +31,14 @@ class ClaimRecord:
     """Pods name it directly, so it outlives them."""
     entry: str = ""
     """Its name in the pod's `resourceClaims`."""
-    users: dict[str, None] = field(default_factory=dict)
+    users: dict[str, None] = {}
 
     @property
     def results(self) -> tuple[DeviceResult, ...]:
         return self.allocation.devices.results
 
 
-@dataclass(slots=True, eq=False)
-class PodRecord:
+class PodRecord(Struct, eq=False):
     """A pod that has not ended. Changed only through the journal."""
 
     key: str

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fractions import Fraction
+
+from msgspec import Struct
 
 from planner.admission.events import Event
 from planner.admission.fast_path.screening import PreemptionBounds, maybe_hopeless
@@ -38,19 +40,17 @@ from planner.whatif.verdicts import Verdicts
 from planner.whatif.world import World
 
 
-@dataclass
-class Played:
+class Played(Struct):
     """What the steps of a scenario did."""
 
-    actions: list[Action] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    caveats: list[Caveat] = field(default_factory=list)
-    events: list[list[Event]] = field(default_factory=list)
+    actions: list[Action] = []
+    notes: list[str] = []
+    caveats: list[Caveat] = []
+    events: list[list[Event]] = []
     """Per step."""
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Struct, frozen=True):
     played: Played
     changes: tuple[Change, ...]
     losses: tuple[tuple[Loss, Fraction | None], ...]

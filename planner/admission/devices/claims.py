@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from planner.admission.devices.matching import Price, SourceBasis, check_compiles, pre_check, price, unlisted
 from planner.admission.devices.results import DeviceCharges, DeviceRefusal, RefusedError, RequestCharge

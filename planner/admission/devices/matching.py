@@ -6,8 +6,9 @@ None of them knows of nodes, taints, allocations or the pod count, which is how 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from planner.admission.devices.results import DeviceRefusal, RefusedError
 from planner.cel.errors import SelectorError

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct
 
 RefusalCause = Literal[
     "dra_disabled",
@@ -26,8 +27,7 @@ RefusalCause = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class RequestCharge:
+class RequestCharge(Struct, frozen=True):
     """What one request of one pod is charged under one quota name."""
 
     template: str
@@ -48,18 +48,16 @@ class RequestCharge:
     """The charge if the cheapest matching device set the price. Below `amount`, the selector is loose."""
 
 
-@dataclass(frozen=True)
-class DeviceCharges:
+class DeviceCharges(Struct, frozen=True):
     """One pod's device charges. After exclusions and transformations, `replaced` is dropped and `charges` added."""
 
-    charges: Mapping[str, int] = field(default_factory=dict)
+    charges: Mapping[str, int] = {}
     """Whole units by quota name."""
     replaced: frozenset[str] = frozenset()
     trace: tuple[RequestCharge, ...] = ()
 
 
-@dataclass(frozen=True)
-class DeviceRefusal:
+class DeviceRefusal(Struct, frozen=True):
     cause: RefusalCause
     message: str
     retried: bool = False

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from planner.kube.core import Namespace
 from planner.kube.jobs.kinds import JOB_KINDS
@@ -20,8 +21,7 @@ _SUSPENDING_PARENT = "kueue.x-k8s.io/pod-suspending-parent"
 _MAX_ANCESTORS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class QueueAssignment:
+class QueueAssignment(Struct, frozen=True):
     queue: str = ""
     unmanaged_because: str = ""
     caveats: tuple[Caveat, ...] = ()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from planner.admission.jobs.management import QUEUE_LABEL, managed_ancestor, management, workload_of
@@ -51,8 +50,7 @@ from planner.snapshot.snapshot import Snapshot
 _COPIED_ANNOTATIONS = ("kueue.x-k8s.io/admission-gated-by", ELASTIC)
 
 
-@dataclass(frozen=True, slots=True)
-class JobPlan:
+class JobPlan(Struct, frozen=True):
     managed: bool
     reason: str = ""
     """Why Kueue does not manage the job, or why it creates no Workload for it."""
@@ -141,7 +139,7 @@ def plan_pod_group(pods: Iterable[Pod], snapshot: Snapshot) -> JobPlan:
                 return JobPlan(True, f"the pods {first.name} and {pod.name} differ in queue or total count")
         pod = first
         if first.metadata.annotations.get(FAST_ADMISSION) == "true":
-            roles: tuple[Role, ...] = (dataclasses.replace(_group_roles([first], snapshot)[0], count=total),)
+            roles: tuple[Role, ...] = (replace(_group_roles([first], snapshot)[0], count=total),)
         elif len(members) < total:
             return JobPlan(True, f"the pod group {pod_group_name(first)} has {len(members)} of its {total} pods")
         else:
@@ -177,7 +175,7 @@ def _plan(
         return plan
     if job.kind == "Deployment" and not managed.unmanaged_because:
         job = _with_labels_of_pods(job, shape.roles[0], managed.queue)
-        managed = dataclasses.replace(managed, queue=job.metadata.labels.get(QUEUE_LABEL, ""))
+        managed = replace(managed, queue=job.metadata.labels.get(QUEUE_LABEL, ""))
     caveats = (*managed.caveats, *_warnings(job, shape))
     if managed.unmanaged_because:
         outside = () if shape.suspended or job_finished(job) else _pods_outside(job, shape, snapshot)
@@ -231,7 +229,7 @@ def _plan_pods(job: KubeObject, shape: JobShape, snapshot: Snapshot, settings: S
         if group := pod_group_name(pod):
             groups.setdefault(group, []).extend([pod] * count)
         else:
-            alone = dataclasses.replace(role, name="main", count=1, indexes=POD_INDEXES, min_count=None, succeeded=0)
+            alone = replace(role, name="main", count=1, indexes=POD_INDEXES, min_count=None, succeeded=0)
             plans.append((_plan(pod, JobShape((alone,)), snapshot, settings), count))
     plans += [(plan_pod_group(pods, snapshot), 1) for pods in groups.values()]
     if not plans:
@@ -248,7 +246,7 @@ def _plan_pods(job: KubeObject, shape: JobShape, snapshot: Snapshot, settings: S
         True,
         "" if workloads else next((plan.reason for plan, _ in plans if plan.reason), "it is scaled to 0"),
         tuple(workloads),
-        _pods_outside(job, dataclasses.replace(shape, roles=tuple(free)), snapshot),
+        _pods_outside(job, replace(shape, roles=tuple(free)), snapshot),
         tuple(caveat for plan, _ in plans for caveat in plan.caveats),
         per_pod=True,
     )
@@ -288,7 +286,7 @@ def _pod_sets(job: KubeObject, shape: JobShape, snapshot: Snapshot, settings: Se
     pod_sets = []
     for role in shape.roles:
         created = role.template if role.charged else None
-        role = dataclasses.replace(role, template=role.charged or role.template)
+        role = replace(role, template=role.charged or role.template)
         template, request = _before_admission(job, role, snapshot), None
         if settings.gate("TopologyAwareScheduling"):
             field = f"{role.field}metadata.annotations"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from planner.kube.core import PriorityClass
 from planner.kube.meta import KubeObject
@@ -15,8 +15,7 @@ PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
-@dataclass(frozen=True, slots=True)
-class Priority:
+class Priority(Struct, frozen=True):
     value: int | None
     """None when the class is not in the snapshot."""
     reference: PriorityClassRef | None = None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from planner.admission.tas.capacity import FreeCapacity
 from planner.admission.tas.model import PlacementRequest, Placements, PodSetPlacement, TopologyUse, with_pod_slot
@@ -13,8 +14,7 @@ from planner.admission.tas.shape import resolve_shape
 from planner.snapshot.nodes import Mask
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct):
     capacity: FreeCapacity
     workers: PlacementRequest
     leader: PlacementRequest | None = None

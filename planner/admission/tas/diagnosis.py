@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from planner.admission.tas.attempt import Attempt
 from planner.admission.tas.capacity import MAX_AMOUNT
@@ -54,8 +54,7 @@ class BestDomain(NamedTuple):
     """The workers that fit there, in whole slices and beside their leader."""
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Struct, frozen=True):
     pod_set: str
     flavor: str
     count: int

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from planner.kube.quantity import Amounts
 from planner.kube.selectors import NodeSelector
@@ -12,8 +13,7 @@ from planner.kube.taints import Toleration
 from planner.kube.workloads import Domain, TopologyRequest
 
 
-@dataclass(slots=True)
-class PlacementRequest:
+class PlacementRequest(Struct):
     """One pod set's request for domains. Never change it: it is not frozen only because that is slower."""
 
     name: str
@@ -24,7 +24,7 @@ class PlacementRequest:
     topology_request: TopologyRequest | None = None
     implied: bool = False
     """It asks for no topology, but its ClusterQueue has only topology flavors."""
-    node_selector: Mapping[str, str] = field(default_factory=dict)
+    node_selector: Mapping[str, str] = {}
     affinity: NodeSelector | None = None
     tolerations: tuple[Toleration, ...] = ()
     """The pod's own; the flavor's are added when it is placed."""

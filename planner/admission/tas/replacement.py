@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
-import msgspec
+from msgspec.structs import replace
 
 from planner.admission.tas.attempt import Attempt
 from planner.admission.tas.capacity import FreeCapacity
@@ -41,7 +40,7 @@ def replacement_attempt(
     if request.topology_request and lost % shape.slice_size:
         # Part of a slice is missing: only the finest layer that the lost pods still fill is kept.
         whole = next((layer for layer in reversed(shape.layers) if lost % layer.size == 0), None)
-        relaxed = msgspec.structs.replace(
+        relaxed = replace(
             request.topology_request,
             podset_slice_required_topology_constraints=(),
             pod_set_slice_required_topology=whole.topology if whole else None,

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
+
+from msgspec import Struct
 
 from planner.kube.workloads import SliceConstraint, TopologyRequest
 
 
-@dataclass(frozen=True, slots=True)
-class TopologyShape:
+class TopologyShape(Struct, frozen=True):
     """A request in level numbers, where 0 is the widest. Without slices, each pod is a slice at the lowest level."""
 
     level: int

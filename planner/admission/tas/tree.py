@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from planner.admission.tas.model import PlacementRequest
 from planner.errors import InputError
@@ -20,8 +20,7 @@ from planner.snapshot.nodes import Column, Mask, NodeIndex, node_index
 from planner.snapshot.snapshot import Snapshot
 
 
-@dataclass(frozen=True, slots=True)
-class TopologyFlavor:
+class TopologyFlavor(Struct, frozen=True):
     name: str
     topology: str
     levels: tuple[str, ...]

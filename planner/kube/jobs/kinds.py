@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from planner.errors import InputError
 from planner.kube import made_objects
@@ -17,8 +19,7 @@ from planner.kube.meta import KubeObject, Model, is_true
 from planner.kube.pods import Pod, PodSpec
 
 
-@dataclass(frozen=True)
-class JobKind:
+class JobKind(Struct, frozen=True):
     name: str
     api_version: str
     """The group, and the version that Kueue uses. Other versions of the group are read in the same way."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from planner.errors import InputError
 from planner.kube.meta import KubeObject
@@ -13,8 +13,7 @@ ELASTIC = "kueue.x-k8s.io/elastic-job"
 POD_INDEXES = TopologyRequest(pod_index_label="kueue.x-k8s.io/pod-group-pod-index")
 
 
-@dataclass(frozen=True, slots=True)
-class Role:
+class Role(Struct, frozen=True):
     """Identical pods of a job, which become one pod set of its Workload."""
 
     name: str
@@ -31,8 +30,7 @@ class Role:
     """What Kueue puts in the Workload, where that is not the template from which the pods are created."""
 
 
-@dataclass(frozen=True, slots=True)
-class JobShape:
+class JobShape(Struct, frozen=True):
     roles: tuple[Role, ...]
     copies: int | None = None
     """For kinds with a Workload per replica, how many."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Literal
 
@@ -144,9 +143,7 @@ def of_train_job(job: KubeObject, spec: TrainJobSpec, runtime: KubeObject) -> Jo
         templates[name] = _patched(templates[name], patch)
     sized = tuple(_sized(part, templates[part.name], given.ml_policy, spec.trainer) for part in parts)
     roles = of_job_set(job, JobSetSpec(sized)).roles
-    return JobShape(
-        tuple(dataclasses.replace(role, field=f"{runtime.title}: spec.template.{role.field}") for role in roles)
-    )
+    return JobShape(tuple(replace(role, field=f"{runtime.title}: spec.template.{role.field}") for role in roles))
 
 
 def _patches(spec: TrainJobSpec) -> Iterator[tuple[str, TemplatePatch, str]]:

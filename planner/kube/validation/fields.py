@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any, get_args, get_origin
 
 import msgspec
+from msgspec.structs import replace
 
 from planner.errors import InputError, suggest
 from planner.kube import core, pods, queues, workloads
@@ -23,11 +23,10 @@ from planner.kube.resource_quota import ResourceQuota
 from planner.kube.taints import Taint
 
 
-@dataclass(frozen=True)
-class Keys:
+class Keys(msgspec.Struct, frozen=True):
     """What one mapping of a manifest may hold."""
 
-    read: dict[str, Keys | None] = field(default_factory=dict)
+    read: dict[str, Keys | None] = {}
     """The keys that decide an answer, each with the keys below it (or below each of its items)."""
     ignored: frozenset[str] = frozenset()
     """Real keys that decide nothing here."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from dataclasses import replace as replace_field
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -215,10 +214,8 @@ def _plan(world: World, jobs: list[KubeObject]) -> JobPlan:
         return plan_pod_group([job for job in jobs if isinstance(job, Pod)], world.snapshot)
     plan = plan_job(first, world.snapshot)
     if templates := stateful_set_volumes(first):
-        return replace_field(
-            plan, workloads=tuple(_with_new_claims(workload, templates) for workload in plan.workloads)
-        )
-    return replace_field(plan, workloads=tuple(_exclusive(workload, first) for workload in plan.workloads))
+        return replace(plan, workloads=tuple(_with_new_claims(workload, templates) for workload in plan.workloads))
+    return replace(plan, workloads=tuple(_exclusive(workload, first) for workload in plan.workloads))
 
 
 def _exclusive(workload: Workload, job: KubeObject) -> Workload:

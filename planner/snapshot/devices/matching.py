@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct
 
 from planner.cel.device import AttributeValue, DeviceView, Read, by_domain
 from planner.cel.errors import EvaluationError, SelectorError
@@ -105,14 +106,13 @@ def _bad_version(device: Device) -> str | None:
     return next((version for version in versions if version is not None and not _is_version(version)), None)
 
 
-@dataclass
-class _Known:
+class _Known(Struct):
     """What has been learnt about one slice."""
 
     bad_versions: bool
-    columns: dict[Read, int] = field(default_factory=dict)
+    columns: dict[Read, int] = {}
     """A number for what its devices hold at each place that was read, equal where other slices hold the same."""
-    matches: dict[Chain, list[Match]] = field(default_factory=dict)
+    matches: dict[Chain, list[Match]] = {}
 
 
 class Matching:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any
 
@@ -45,8 +44,7 @@ _MAX_RYAML_BRACKETS = 3000
 """ryaml takes quadratic time over nested brackets."""
 
 
-@dataclass
-class Document:
+class Document(msgspec.Struct):
     """A list, or a single object. An item is plain data or JSON that is still to be decoded.
 
     A long list's `kind` and `metadata` may stand at its end, and are then final only once its items are read.

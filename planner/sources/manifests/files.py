@@ -15,9 +15,10 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
+
+from msgspec import Struct
 
 from planner.errors import InputError, suggest
 
@@ -56,8 +57,7 @@ _MANIFEST_START = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class File:
+class File(Struct, frozen=True):
     name: str
     """Its path; for a member of an archive, the archive's path and then its own."""
     data: bytes | bytearray = b""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from planner.errors import InputError
 from planner.kube.decode import plural
@@ -32,8 +33,7 @@ Input = str | os.PathLike[str] | Manifest
 INPUT_COLUMNS = ("file", "kind", "status", "objects", "note")
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     snapshot: Snapshot
     inputs: list[dict[str, Any]]
     """Rows of `INPUT_COLUMNS`. The status is `missing`, `read` or `skipped`."""

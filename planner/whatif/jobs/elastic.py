@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace as replace_field
 
 from msgspec.structs import replace
 
@@ -63,7 +62,7 @@ class ElasticJobs:
         counts, added = _counts(new.workload), {part.name: part for part in new.holding.pod_sets}
         pod_sets = tuple(_grown(part, added[part.name], counts[part.name]) for part in old.holding.pod_sets)
         self._drop_slice(new, old)
-        self.kueue.replace_holding(old, replace_field(old.holding, pod_sets=pod_sets))
+        self.kueue.replace_holding(old, replace(old.holding, pod_sets=pod_sets))
         self.kueue.update(old, _resized(old.workload, counts))
         self.jobs.runner.shrink(old)
         self.jobs.runner.start(old)

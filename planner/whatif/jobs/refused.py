@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from planner.admission.jobs.plan import JobPlan
 from planner.kube.decode import GROUPS, plural

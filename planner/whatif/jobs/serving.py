@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from planner.admission.info import WorkloadInfo
@@ -23,8 +23,7 @@ OLD_REVISION = "planner/old-revision"
 _GROUP_INDEX = re.compile(r"-(\d+)-[0-9a-f]{5}(?:-n)*$")
 
 
-@dataclass(frozen=True)
-class Rollout:
+class Rollout(Struct, frozen=True):
     replicas: int
     limits: RolloutLimits | None
     """None for the Recreate strategy."""

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from planner.admission.events import EventKind
@@ -15,8 +15,7 @@ from planner.whatif.owners import KEPT_BESIDE, Name
 from planner.whatif.runner import Runner
 
 
-@dataclass(frozen=True)
-class WithoutWorkload:
+class WithoutWorkload(Struct, frozen=True):
     """A job that was submitted and has no Workload."""
 
     job: KubeObject

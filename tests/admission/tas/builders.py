@@ -1,6 +1,6 @@
 """Small clusters, written as {"block/rack/host": GPUs}."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from planner.admission.tas.attempt import Attempt
 from planner.admission.tas.cache import TopologyCache

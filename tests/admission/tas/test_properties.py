@@ -2,9 +2,9 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from planner.admission.tas.cache import TopologyCache
 from planner.admission.tas.model import PlacementFailure, TopologyUse
