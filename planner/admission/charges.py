@@ -45,4 +45,7 @@ def transformed(
 
 def rounded_up(exact: Exact) -> Amounts:
     """Round one pod's charge up to whole units, so that ten pods of a quarter credit cost ten credits."""
-    return {name: min(ceil(value * NANO / unit_nanos(name)), MAX_AMOUNT) for name, value in exact.items()}
+    return {
+        name: min(-(-value.numerator * NANO // (value.denominator * unit_nanos(name))), MAX_AMOUNT)
+        for name, value in exact.items()
+    }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -33,10 +34,8 @@ def decode_hook(target: type, value: object) -> Quantity:
     raise NotImplementedError(target)
 
 
-def encode_hook(value: object) -> str:
-    if isinstance(value, Quantity):
-        return str(value)
-    raise NotImplementedError(type(value))
+encode_hook = attrgetter("text")
+"""Writes a Quantity, the one type in the models that msgspec does not know."""
 
 
 def without_nulls(data: Any) -> Any:

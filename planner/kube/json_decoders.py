@@ -23,14 +23,19 @@ _Finish = Callable[[list[Any]], None]
 _Parts: TypeAlias = "dict[str, _Parts]"
 """Fields of a model. One with nothing below it is shared whole."""
 
-_TEMPLATE: _Parts = {"template": {"spec": {}}}
 _REPEATED: dict[str, _Parts] = {
     "Pod": {
         "metadata": {"labels": {}, "owner_references": {}},
         "spec": {"containers": {}, "node_selector": {}, "tolerations": {}},
     },
-    "Job": {"spec": _TEMPLATE},
-    "Workload": {"spec": {"pod_sets": _TEMPLATE}, "status": {"resource_requests": {}}},
+    "Job": {"metadata": {"labels": {}}, "spec": {"template": {"spec": {}}}},
+    "Workload": {
+        "spec": {
+            "pod_sets": {"template": {"metadata": {}, "spec": {}}, "topology_request": {}},
+            "priority_class_ref": {},
+        },
+        "status": {"resource_requests": {}},
+    },
     "ResourceSlice": {"spec": {"devices": {"attributes": {}, "capacity": {}, "consumes_counters": {}}}},
 }
 _REMEMBERED = 4096

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from planner.errors import InputError, placeholder_hint
@@ -28,11 +28,13 @@ _SYNTAX = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?([KMGTPE]i|[numkMGTPE]|[eE]
 class Quantity:
     """An amount in billionths. Equal and ordered by value; printed in Kubernetes' canonical form."""
 
-    __slots__ = ("format", "nanos")
-
     def __init__(self, nanos: int, format: Format = "DecimalSI") -> None:
         self.nanos = nanos
         self.format = format
+
+    @cached_property
+    def text(self) -> str:
+        return _canonical(self.nanos, self.format)
 
     @property
     def exact(self) -> Fraction:
@@ -60,7 +62,7 @@ class Quantity:
         return f"Quantity({str(self)!r})"
 
     def __str__(self) -> str:
-        return _canonical(self.nanos, self.format)
+        return self.text
 
 
 def _away_from_zero(numerator: int, denominator: int) -> int:
@@ -126,7 +128,8 @@ def unit_nanos(resource: str) -> int:
 
 def amount_from_nanos(resource: str, nanos: int) -> int:
     """Round up to the resource's unit, between 0 and `MAX_AMOUNT`."""
-    return min(max(-(-nanos // unit_nanos(resource)), 0), MAX_AMOUNT)
+    units = -(-nanos // unit_nanos(resource))
+    return 0 if units < 0 else units if units < MAX_AMOUNT else MAX_AMOUNT
 
 
 def amount(resource: str, quantity: Quantity) -> int:

@@ -38,8 +38,8 @@ class ClaimRecord(Struct, eq=False):
         return self.allocation.devices.results
 
 
-class PodRecord(Struct, eq=False):
-    """A pod that has not ended. Changed only through the journal."""
+class PodRecord(Struct, eq=False, gc=False):
+    """A pod that has not ended. Changed only through the journal. Nothing that it holds may refer back to it."""
 
     key: str
     requests: Amounts

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from planner.admission.info import WorkloadInfo
 from planner.admission.kueue import Kueue
+from planner.admission.tas.model import with_pod_slot
 from planner.kube.core import PriorityClass
 from planner.kube.dra import AllocationResult, DeviceResult
 from planner.kube.quantity import Amounts
@@ -27,8 +28,6 @@ from planner.whatif import volumes
 from planner.whatif.budgets import Budgets
 from planner.whatif.creation import PodCreation
 from planner.whatif.pod_records import ClaimRecord, DomainLabels, PodRecord
-
-ONE_SLOT: Amounts = {"pods": 1}
 
 
 def _resident(pod: PodRecord) -> Resident[PodRecord]:
@@ -131,11 +130,11 @@ class Pods:
         if not self._room_changed:
             self.journal.set(self, "_room_changed", True)
 
-    def count(self, node: str, requests: Amounts, in_topology: bool, times: int) -> None:
-        self.load.add(node, requests, times)
-        self.load.add(node, ONE_SLOT, times)
+    def count(self, node: str, taken: Amounts, in_topology: bool, times: int = 1) -> None:
+        """Count what pods take from a node, their `pods` slots included."""
+        self.load.add(node, taken, times)
         if not in_topology:
-            self.kueue.cache.topology.add_foreign(node, requests, times)
+            self.kueue.cache.topology.add_foreign(node, taken, times)
 
     def hold_claim(self, claim: ClaimRecord) -> None:
         self.journal.put(self.claims, claim.key, claim)
@@ -295,7 +294,7 @@ class Pods:
             self.try_again()
 
     def _count_pod(self, pod: PodRecord, times: int) -> None:
-        self.count(pod.node, pod.requests, pod.in_topology, times)
+        self.count(pod.node, with_pod_slot(pod.requests), pod.in_topology, times)
         if self.counts.needs_to_see(pod.spec):
             self.counts.add(pod.as_neighbour(), times)
         if self.volumes.counts_mounts:

@@ -1,14 +1,18 @@
 """Reading the pods, claims and clock of a snapshot into the engine."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from operator import itemgetter
+
+from msgspec import Struct
 
 from planner.admission.info import INVENTED_UID, WorkloadInfo
 from planner.admission.jobs.pods import ADMISSION_GATE, POD_SET_LABEL, as_created
+from planner.admission.tas.model import with_pod_slot
 from planner.admission.tas.node_health import is_tas_pod
 from planner.kube.convert import fingerprint
 from planner.kube.dra import ResourceClaim
-from planner.kube.pods import Pod
+from planner.kube.pods import Pod, PodSpec
 from planner.kube.quantity import Amounts
 from planner.kube.requests import pod_requests
 from planner.kube.workloads import Workload
@@ -42,60 +46,89 @@ def latest_time(snapshot: Snapshot) -> float:
 def read_pods(snapshot: Snapshot, pods: Pods, owners: Owners) -> list[Pod]:
     """Register the snapshot's pods and claims, and return the pods that have yet to reach Kueue's queues."""
     _read_claims(snapshot, pods)
-    shapes: dict[bytes, Amounts] = {}
-    shape_of: dict[tuple[int, ...], bytes] = {}
-    held: defaultdict[tuple[str, bytes, bool], int] = defaultdict(int)
+    shapes = _Shapes()
+    nodes: defaultdict[tuple[_Shape, bool], list[str]] = defaultdict(list)
     needs: dict[tuple[str, bytes], PodNeeds] = {}
-    with_workloads = {info.namespace for info in owners.kueue.workloads.values()}
+    with_workloads = {info.workload.metadata.namespace for info in owners.kueue.workloads.values()}
     unsubmitted, refused = [], []
     for key, pod in snapshot.all(Pod).items():
-        if pod.terminated:
+        if pod.status.terminated:
             continue
-        spec, info = pod.spec, workload_of(key, pod, owners) if pod.metadata.namespace in with_workloads else None
-        if not spec.node_name and info is None and (not pod.metadata.uid or _awaits_workload(pod, snapshot)):
+        metadata, spec, node = pod.metadata, pod.spec, pod.spec.node_name
+        info = workload_of(key, pod, owners) if metadata.namespace in with_workloads else None
+        if not node and info is None and (not metadata.uid or _awaits_workload(pod, snapshot)):
             unsubmitted.append(pod)
             continue
         if info is not None and not info.admitted:
             # Unbound, it is gated until admission; bound, it outlived its reservation.
-            if not spec.node_name:
+            if not node:
                 continue
             info = None
-        if not spec.node_name and pod.metadata.deletion_timestamp:
+        if not node and metadata.deletion_timestamp:
             continue
-        # Pods that were read from JSON share these parts, so most need no fingerprint.
-        parts = id(spec.containers), id(spec.init_containers), id(spec.resources), id(spec.overhead)
-        if (shape := shape_of.get(parts)) is None:
-            shape = shape_of[parts] = fingerprint(
-                (spec.containers, spec.init_containers, spec.resources, spec.overhead)
-            )
-        if shape not in shapes:
-            # A hand-written pod may have limits alone.
-            shapes[shape] = pod_requests(as_created(spec, _NO_CLASSES))
-        record = PodRecord(key, shapes[shape], spec.node_name, info, owner=pod.owner, recorded=pod)
-        record.in_topology = bool(pod.metadata.annotations) and is_tas_pod(pod.metadata.annotations)
+        shape = shapes.of(spec)
+        record = PodRecord(key, shape.requests, node, info, owner=pod.owner, recorded=pod)
         if info is not None:
             _place_in_workload(record, pod, info)
-        if pods.claims:
+        if spec.resource_claims or pod.status.resource_claim_statuses or pod.status.extended_resource_claim_status:
             _attach_claims(record, pod, pods)
-        if NOT_CREATED in pod.metadata.annotations and pod.metadata.uid.startswith(INVENTED_UID):
-            record.recorded, record.given_labels = None, pod.metadata.labels
-            refused.append((int(pod.metadata.annotations[NOT_CREATED]), record, pod))
-            continue
-        if spec.node_name:
-            held[spec.node_name, shape, record.in_topology] += 1
-            if spec.has_pod_affinity:
+        if metadata.annotations:
+            record.in_topology = is_tas_pod(metadata.annotations)
+            if NOT_CREATED in metadata.annotations and metadata.uid.startswith(INVENTED_UID):
+                record.recorded, record.given_labels = None, metadata.labels
+                refused.append((int(metadata.annotations[NOT_CREATED]), record, pod))
+                continue
+        if node:
+            nodes[shape, record.in_topology].append(node)
+            if spec.affinity and spec.has_pod_affinity:
                 pods.counts.add(record.as_neighbour())
         else:
             if (same := (pod.namespace, fingerprint(spec))) not in needs:
                 needs[same] = pod_needs(snapshot, pod.namespace, spec, exists=True)
             record.needs = needs[same]
-            created = pod.metadata.creation_timestamp
+            created = metadata.creation_timestamp
             record.order = int(created.timestamp()) - 2**40 if created else 0
         pods.register(record)
-    for (node, shape, in_topology), count in held.items():
-        pods.count(node, shapes[shape], in_topology, count)
+    _count_on_nodes(pods, nodes)
     _add_refused(snapshot, pods, refused)
     return sorted(unsubmitted, key=lambda pod: pod.key)
+
+
+class _Shape(Struct, eq=False):
+    requests: Amounts
+
+
+class _Shapes:
+    """Works out the requests of pods, once for all that ask for the same."""
+
+    def __init__(self) -> None:
+        self._by_content: dict[bytes, _Shape] = {}
+        self._by_identity: dict[tuple[int, ...], _Shape] = {}
+
+    def of(self, spec: PodSpec) -> _Shape:
+        # Pods that were read from JSON share these parts, so most need no fingerprint.
+        parts = id(spec.containers), id(spec.init_containers), id(spec.resources), id(spec.overhead)
+        if (shape := self._by_identity.get(parts)) is None:
+            content = fingerprint((spec.containers, spec.init_containers, spec.resources, spec.overhead))
+            if content not in self._by_content:
+                # A hand-written pod may have limits alone.
+                self._by_content[content] = _Shape(pod_requests(as_created(spec, _NO_CLASSES)))
+            shape = self._by_identity[parts] = self._by_content[content]
+        return shape
+
+
+def _count_on_nodes(pods: Pods, nodes: Mapping[tuple[_Shape, bool], list[str]]) -> None:
+    """Count what the bound pods take. `nodes` has each pod's node, by its shape and whether it is in a topology."""
+    totals: tuple[defaultdict[str, Amounts], ...] = (defaultdict(dict), defaultdict(dict))
+    for (shape, in_topology), names in nodes.items():
+        taken = with_pod_slot(shape.requests).items()
+        for node, count in Counter(names).items():
+            total = totals[in_topology][node]
+            for resource, amount in taken:
+                total[resource] = total.get(resource, 0) + amount * count
+    for in_topology in (False, True):
+        for node, total in totals[in_topology].items():
+            pods.count(node, total, in_topology)
 
 
 def _add_refused(snapshot: Snapshot, pods: Pods, refused: list[tuple[int, PodRecord, Pod]]) -> None:
@@ -153,10 +186,6 @@ def _read_claims(snapshot: Snapshot, pods: Pods) -> None:
 
 
 def _attach_claims(record: PodRecord, pod: Pod, pods: Pods) -> None:
-    if not (
-        pod.spec.resource_claims or pod.status.resource_claim_statuses or pod.status.extended_resource_claim_status
-    ):
-        return
     named = {
         claim.resource_claim_name: claim.name
         for claim in (*pod.spec.resource_claims, *pod.status.resource_claim_statuses)

@@ -46,41 +46,38 @@ def _shown_by_pods(snapshot: Snapshot) -> bool | None:
     }
     for runtime in snapshot.all(RuntimeClass).values():
         given.update(runtime.scheduling.tolerations if runtime.scheduling else ())
-    owned: dict[str, list[Workload]] = {}
-    for workload in snapshot.all(Workload).values():
-        if (owner := workload.owner) and owner.kind != "Pod":
-            owned.setdefault(object_key(workload.namespace, owner.name), []).append(workload)
-    ask_for_none: set[tuple[int, int]] = set()
+    asked: dict[tuple[int, int], tuple[Toleration, ...]] = {}
     for pod in snapshot.all(Pod).values():
         # Pods that were read from JSON share their containers.
-        if (containers := (id(pod.spec.containers), id(pod.spec.init_containers))) in ask_for_none:
-            continue
-        # Once one pod lacks it, only a pod with such a toleration can tell more.
-        if not pod.metadata.uid or (
-            shown is False and not any(pod_toleration.effect == "NoSchedule" for pod_toleration in pod.spec.tolerations)
-        ):
-            continue
-        if not (wanted := resource_tolerations(pod.spec)):
-            ask_for_none.add(containers)
-        for toleration in wanted:
+        if (containers := (id(pod.spec.containers), id(pod.spec.init_containers))) not in asked:
+            asked[containers] = resource_tolerations(pod.spec)
+        for toleration in asked[containers]:
+            if not pod.metadata.uid:
+                break
             if toleration not in pod.spec.tolerations:
                 shown = False
             elif toleration not in given:
-                templates = list(_template_tolerations(snapshot, pod, owned))
+                templates = list(_template_tolerations(snapshot, pod))
                 if templates and not any(toleration in template for template in templates):
                     return True
     return shown
 
 
-def _template_tolerations(
-    snapshot: Snapshot, pod: Pod, owned: dict[str, list[Workload]]
-) -> Iterator[tuple[Toleration, ...]]:
+def _workloads_by_owner(snapshot: Snapshot) -> dict[str, list[Workload]]:
+    owned: dict[str, list[Workload]] = {}
+    for workload in snapshot.all(Workload).values():
+        if (owner := workload.owner) and owner.kind != "Pod":
+            owned.setdefault(object_key(workload.namespace, owner.name), []).append(workload)
+    return owned
+
+
+def _template_tolerations(snapshot: Snapshot, pod: Pod) -> Iterator[tuple[Toleration, ...]]:
     """Yield the tolerations of the templates from which the pod may have been made."""
     key = object_key(pod.namespace, pod.owner.name if pod.owner else "")
     if pod.owner and pod.owner.kind == "Job" and (job := snapshot.all(Job).get(key)):
         yield job.spec.template.spec.tolerations  # It has what Kueue added on admission.
         return
-    for workload in owned.get(key, ()):
+    for workload in snapshot.derived(_workloads_by_owner, "Workload").get(key, ()):
         yield from (pod_set.template.spec.tolerations for pod_set in workload.spec.pod_sets)
         for check in workload.status.admission_checks:
             yield from (update.tolerations for update in check.pod_set_updates)

@@ -93,9 +93,8 @@ class TopologyCache:
         """Return the topology flavors whose labels the node carries, ready or not."""
         return [name for name, flavor in self._layout.flavors.items() if flavor.selects(node.metadata.labels)]
 
-    def add_foreign(self, node: str, requests: Amounts, times: int = 1) -> None:
-        """Count pods that are bound to a node without a topology assignment."""
-        taken = with_pod_slot(requests)
+    def add_foreign(self, node: str, taken: Amounts, times: int = 1) -> None:
+        """Count pods that are bound to a node without a topology assignment. `taken` includes their `pods` slots."""
         self._foreign.add(node, taken, times)
         self._now.clear()
         self._when_empty.clear()

@@ -50,8 +50,8 @@ def test_simulated_usage_is_seen_by_its_own_flavor_only(cache):
 
 
 def test_an_empty_cluster_keeps_its_foreign_pods(cache):
-    cache.add_foreign("a", {GPU: 1})
-    cache.add_foreign("b", {}, 109)
+    cache.add_foreign("a", {GPU: 1, "pods": 1})
+    cache.add_foreign("b", {"pods": 1}, 109)
     cache.book(use(a=2))
     assert (room(cache), room(cache, empty=True)) == ({"a": 1, "b": 1}, {"a": 3, "b": 1})
 
@@ -80,20 +80,20 @@ def test_usage_outlives_a_node():
     cache.book(use(a=1))
     cache.follow(before.changed(remove=[("Node", "a")]))
     assert room(cache) == {"b": 4}
-    cache.add_foreign("a", {GPU: 1})
+    cache.add_foreign("a", {GPU: 1, "pods": 1})
     cache.follow(before)
     assert room(cache) == {"a": 2, "b": 4}
 
 
 def test_nodes_with_one_hostname_label_are_one_leaf():
     cache = cache_of({}, node_at("b/r/a", name="first"), node_at("b/r/a", name="second"))
-    cache.add_foreign("second", {GPU: 1})
+    cache.add_foreign("second", {GPU: 1, "pods": 1})
     assert room(cache) == {"a": 7}
 
 
 def test_the_recheck_keeps_the_quirks_of_kueue(cache):
     cache.book(use(a=3))
-    cache.add_foreign("b", {}, 110)
+    cache.add_foreign("b", {"pods": 1}, 110)
     assert not cache.fits([use(a=2)])
     assert not cache.fits([use(vanished=1)])
     assert cache.fits([use(a=1), use(a=1)]), "pod sets are tested one by one"
