@@ -23,6 +23,8 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 
 def printable(text: str) -> str:
     """Return the text with control characters escaped, except newlines and tabs."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
@@ -47,7 +49,7 @@ def readable(value: Any, missing: str = UNKNOWN) -> str:
         return "yes" if value else "no"
     if isinstance(value, int):
         return f"{value:,}"
-    if is_number(value):
+    if isinstance(value, float) or is_number(value):
         number = float(value)
         if math.isnan(number):
             return missing

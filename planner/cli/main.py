@@ -56,7 +56,8 @@ def command_parser(name: str) -> Parser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,  # an abbreviation in a script would break when an option is added
     )
-    parser.set_defaults(load=planner.load)  # Cluster imports the questions, so their commands cannot import it.
+    # Cluster imports the questions, so their commands cannot import it. It is imported only if a command loads.
+    parser.set_defaults(load=lambda *sources, **options: planner.load(*sources, **options))
     module.configure(parser)
     return parser
 

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +17,8 @@ from planner.kube.quantity import parse_quantity
 from planner.snapshot.caveats import Caveat, by_importance
 
 Tone = Literal["info", "good", "warn", "bad", "lacks"]
-TABLE_MIME = "application/vnd.planner.table+json"
+TABLE_MIME = "application/vnd.planner.table"
+"""`table_data` as JSON text: nbformat and papermill would walk the cells of a structure again and again."""
 CAPTURE_MIME = "application/vnd.planner.capture+json"
 PLOTLY_MIME = "application/vnd.plotly.v1+json"
 TABLE_BYTES = 750_000
@@ -25,6 +26,7 @@ TABLE_BYTES = 750_000
 CAVEATS_OPEN, CAVEATS_LISTED = 8, 200
 _LONGEST_WORD = 40
 _HOURS = "hours"
+_NUMBER = int | float
 _QUANTITY = re.compile(r"\d{1,18}(\.\d{1,9})?([KMGTP]i|[mkMGTP])?", re.ASCII)
 
 
@@ -129,9 +131,10 @@ def table_data(
         size += 0 if whole else len(json.dumps(kept[-1]))
     units, signed = attrs.get("units", {}), attrs.get("signed", ())
     shown = [list(rows.columns).index(name) for name in columns] if columns else list(range(len(rows.columns)))
-    formats = {at: _format(units.get(rows.columns[at]), rows.columns[at] in signed) for at in shown}
+    once = lru_cache(maxsize=None, typed=True)
+    formats = {at: once(_format(units.get(rows.columns[at]), rows.columns[at] in signed)) for at in shown}
     texts = [
-        {str(at): sizes.get(at) or text(row[at]) for at, text in formats.items() if isinstance(row[at], int | float)}
+        {str(at): sizes.get(at) or text(row[at]) for at, text in formats.items() if isinstance(row[at], _NUMBER)}
         for row, sizes in zip(kept, byte_cells(replace(rows, values=kept)), strict=True)
     ]
     described = [
@@ -178,7 +181,7 @@ def hours_text(hours: float) -> str:
 
 def _by_quantity(values: Iterable[Any]) -> list[str]:
     """Return the texts that are quantities, such as 512Mi and 2Gi, from the least to the most."""
-    texts = {value for value in values if isinstance(value, str) and _QUANTITY.fullmatch(value)}
+    texts = [value for value in set(values) if isinstance(value, str) and _QUANTITY.fullmatch(value)]
     return sorted(texts, key=lambda text: (parse_quantity(text).nanos, text))
 
 
@@ -223,14 +226,16 @@ def _td(value: Any, column: Mapping[str, str]) -> str:
 
 
 def _cell(value: Any) -> Any:
+    if type(value) is str:
+        return printable(value)
     plain = jsonable(value)
     if plain is None:
         return readable(value, "") or None  # infinity is known, though JSON cannot hold it
-    return plain if isinstance(plain, int | float) else printable(str(plain))
+    return plain if isinstance(plain, _NUMBER) else printable(str(plain))
 
 
 def _style(values: Sequence[Any]) -> str:
-    if any(map(is_number, values)):
+    if any(type(value) is not str and is_number(value) for value in values):
         return "pl-number"
     return "pl-prose" if any(isinstance(value, str) and len(value) > _LONGEST_WORD for value in values) else "pl-word"
 

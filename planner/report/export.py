@@ -138,7 +138,7 @@ class _Body:
             self.charts.append({key: figure[key] for key in ("data", "layout", "frames") if key in figure})
         elif TABLE_MIME in bundle:
             self.parts.append(f'<div data-table="{len(self.tables)}">{self._cleaner.clean(bundle["text/html"])}</div>')
-            self.tables.append(bundle[TABLE_MIME])
+            self.tables.append(json.loads(bundle[TABLE_MIME]))
         elif "application/vnd.jupyter.widget-view+json" in bundle:
             self._add_html('<p class="pl-note">This control works only in JupyterLab.</p>')
         elif "text/html" in bundle:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from planner.base.tables import as_rows, caveats_of
@@ -27,7 +28,7 @@ def review_page(review: ReviewedChange) -> str:
             bundles.append(blocks.chart(review_queues(queues)))
         attrs = {str(key): value for key, value in table.attrs.items()}
         data = blocks.table_data(as_rows(table), attrs, title="", columns=None, limit=15, empty="None.", whole=True)
-        bundles.append({"text/html": blocks.table(data), blocks.TABLE_MIME: data})
+        bundles.append({"text/html": blocks.table(data), blocks.TABLE_MIME: json.dumps(data)})
     bundles.append({"text/html": blocks.caveats(caveats_of(queues), "How far to trust this")})
     outputs = [{"output_type": "display_data", "data": bundle} for bundle in bundles]
     return export({"cells": [{"cell_type": "code", "metadata": {}, "outputs": outputs}]}, name="review")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -106,7 +107,7 @@ def table(
     attrs = getattr(frame, "attrs", {})
     data = blocks.table_data(rows, attrs, title=title, columns=columns, limit=limit, empty=empty, whole=in_report())
     summary = f"{data['title']}: {len(rows.values):,} rows"
-    _display(blocks.table(data, with_rest=not in_report()), summary, {blocks.TABLE_MIME: data})
+    _display(blocks.table(data, with_rest=not in_report()), summary, {blocks.TABLE_MIME: json.dumps(data)})
 
 
 def chart(figure: go.Figure) -> None:

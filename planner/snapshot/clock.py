@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
+from functools import cache
 
 from planner.kube.core import Node
+from planner.kube.meta import KubeObject
 from planner.kube.pods import Pod
 from planner.kube.queues import ClusterQueue
 from planner.kube.workloads import Workload
@@ -21,7 +23,9 @@ def snapshot_time(snapshot: Snapshot) -> datetime | None:
     """Return the capture time, or else the time of the newest recorded event, which is a little earlier."""
     if snapshot.provenance.captured_at and not capture_time(snapshot):
         return None
-    moment = snapshot.provenance.captured_at or max(filter(None, _events(snapshot)), default=None)
+    moment = snapshot.provenance.captured_at or _newest(
+        snapshot.derived(_finder(kind), kind) for kind in snapshot.kinds
+    )
     return moment.astimezone(UTC) if moment else None
 
 
@@ -33,14 +37,21 @@ def capture_text(snapshot: Snapshot) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC{inferred}"
 
 
-def _events(snapshot: Snapshot) -> Iterator[datetime | None]:
+def _newest(moments: Iterable[datetime | None]) -> datetime | None:
+    return max(filter(None, moments), default=None)
+
+
+@cache
+def _finder(kind: str) -> Callable[[Snapshot], datetime | None]:
+    """Return the function that finds the newest event of one kind, under which a snapshot keeps the answer."""
+    return lambda snapshot: _newest(_events(snapshot.of_kind(kind).values()))
+
+
+def _events(objects: Iterable[KubeObject]) -> Iterator[datetime | None]:
     # Deletion and requeue times lie in the future, so they are left out.
-    for kind in snapshot.kinds:
-        yield from (item.metadata.creation_timestamp for item in snapshot.of_kind(kind).values())
-    yield from (pod.status.start_time for pod in snapshot.all(Pod).values())
-    for conditions in (
-        *(node.status.conditions for node in snapshot.all(Node).values()),
-        *(workload.status.conditions for workload in snapshot.all(Workload).values()),
-        *(queue.status.conditions for queue in snapshot.all(ClusterQueue).values() if queue.status),
-    ):
-        yield from (condition.last_transition_time for condition in conditions)
+    for item in objects:
+        yield item.metadata.creation_timestamp
+        if isinstance(item, Pod):
+            yield item.status.start_time
+        elif isinstance(item, Node | Workload | ClusterQueue) and item.status:
+            yield from (condition.last_transition_time for condition in item.status.conditions)

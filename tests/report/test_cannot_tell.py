@@ -36,7 +36,7 @@ def test_no_notebook_claims_that_there_is_no_work(path, monkeypatch):
     said = []
 
     def publish(bundle):
-        if table := bundle.get(blocks.TABLE_MIME):
+        if table := json.loads(bundle.get(blocks.TABLE_MIME, "null")):
             said.append("" if table["total"] else table["empty"])
         elif chart := bundle.get(blocks.PLOTLY_MIME):
             said.extend(each.get("text", "") for each in chart["layout"].get("annotations", ()))

@@ -31,7 +31,7 @@ class Page:
 
     def _keep(self, bundle):
         self.texts.append(bundle["text/plain"])
-        if table := bundle.get(blocks.TABLE_MIME):
+        if table := json.loads(bundle.get(blocks.TABLE_MIME, "null")):
             columns = [column["name"] for column in table["columns"]]
             self.tables.setdefault(table["name"], pd.DataFrame(table["rows"], columns=columns))
 

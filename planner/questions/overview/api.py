@@ -41,12 +41,14 @@ from planner.questions.overview.service import (
     WAITING,
     WAITS,
     ServiceRecord,
+    Sizes,
     known_gpus,
     served,
     service_caveats,
     service_rows,
     wait_rows,
     waiting_rows,
+    workload_sizes,
 )
 from planner.questions.usage.api import Usage
 from planner.questions.waste.api import ledger_of
@@ -57,6 +59,7 @@ from planner.topology.fleet import fleet
 from planner.topology.gpus import exact_sum
 from planner.whatif.export import export
 from planner.whatif.scenario import ScenarioPlan
+from planner.whatif.world import World
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,7 +170,7 @@ class Overview(Accessor):
         world, options = self._session.settled, self._options(scenarios)
         table: Prices | None = read_prices(prices) if prices else None
         caveats = self._session.settled_caveats(caveat for _, effect in options for caveat in effect.result.caveats)
-        rows = option_rows(world, self._today, options, table, as_read=world is self._session.world)
+        rows = option_rows(world, self._sizes(world), self._today, options, table, as_read=world is self._session.world)
         return OPTIONS.frame(rows, caveats)
 
     def affected(self, *scenarios: Scenario | str | os.PathLike[str]) -> pd.DataFrame:
@@ -194,6 +197,9 @@ class Overview(Accessor):
             measured[:] = [(plan, measure(self._session.settled, plan, self._today)) for plan in plans]
         return [(top.plan, top.effect), *measured] if top else list(measured)
 
+    def _sizes(self, world: World) -> Sizes:
+        return self._session.memo((workload_sizes, world), lambda: workload_sizes(world))
+
     @memoized
     def _last_measured(self) -> list[tuple[ScenarioPlan, Effect]]:
         """The scenarios last compared, kept so that `options` and `affected` play each only once."""
@@ -207,7 +213,7 @@ class Overview(Accessor):
     @memoized
     def _served(self) -> list[ServiceRecord]:
         with collector_paused():
-            return served(self._session.world, self._now)
+            return served(self._session.world, self._sizes(self._session.world), self._now)
 
     @memoized
     def _buckets(self) -> Buckets:

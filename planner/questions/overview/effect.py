@@ -10,10 +10,11 @@ from planner.capacity.gpu_use import GpuUse
 from planner.capacity.holders import gpu_ledger
 from planner.capacity.ledger import HELD_BUCKETS, Activity, Ledger
 from planner.questions.outcome.tables import CHANGES, change_rows
+from planner.questions.overview.service import Sizes
 from planner.remedies.side_effects import run_and_read
 from planner.sources.prices import Prices
 from planner.topology.fleet import fleet
-from planner.topology.gpus import exact_sum
+from planner.topology.gpus import ZERO, exact_sum
 from planner.whatif.changes import Change, Standing
 from planner.whatif.run import Result
 from planner.whatif.scenario import ScenarioPlan, read_step
@@ -246,6 +247,7 @@ def _status(standing: Standing) -> str:
 
 def option_rows(
     world: World,
+    gpus_of_work: Sizes,
     today: Buckets,
     options: Iterable[tuple[ScenarioPlan, Effect]],
     prices: Prices | None,
@@ -253,10 +255,8 @@ def option_rows(
     as_read: bool,
 ) -> Iterator[tuple[object, ...]]:
     verdicts, sizes = Verdicts(world), Counter[tuple[str, Fraction]]()
-    for info in world.kueue.workloads.values():
-        sizes[
-            _status(Standing(info.state, placement=verdicts.placement(info))), verdicts.gpus(info) or Fraction(0)
-        ] += 1
+    for info, gpus in gpus_of_work.items():
+        sizes[_status(Standing(info.state, placement=verdicts.placement(info))), gpus or ZERO] += 1
     work_known = world.is_design or world.loaded.lists("Workload")
     placement_known = world.pods_known and world.snapshot.lists("Node")
     effects_known = work_known and placement_known

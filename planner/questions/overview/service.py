@@ -89,7 +89,16 @@ class ServiceRecord(NamedTuple):
     """The seconds that it ran before its evictions."""
 
 
-def served(world: World, now: float | None) -> list[ServiceRecord]:
+Sizes = Mapping[WorkloadInfo, Fraction | None]
+
+
+def workload_sizes(world: World) -> Sizes:
+    """Return the GPUs that each unfinished workload holds or asks for; None where that is unknown."""
+    verdicts = Verdicts(world)
+    return {info: verdicts.gpus(info) for info in world.kueue.workloads.values()}
+
+
+def served(world: World, gpus: Sizes, now: float | None) -> list[ServiceRecord]:
     """Return the state, size and wait of every workload. `now` is None if the snapshot records no time."""
     verdicts, found = Verdicts(world), []
     for info in world.kueue.workloads.values():
@@ -100,9 +109,7 @@ def served(world: World, now: float | None) -> list[ServiceRecord]:
             state, wait = "waiting", waited(workload, now)
         else:
             state, wait = "finished", None
-        found.append(
-            ServiceRecord(world.owners.id_of(info), queue, state, verdicts.gpus(info), wait, *_losses(workload))
-        )
+        found.append(ServiceRecord(world.owners.id_of(info), queue, state, gpus[info], wait, *_losses(workload)))
     sizes: dict[object, Fraction | None] = {}
     for workload in world.loaded.all(Workload).values():
         if workload.finished:
@@ -202,9 +209,9 @@ def waiting_rows(workloads: Iterable[ServiceRecord], causes: Mapping[str, Wait |
 def size_of(gpus: Fraction | None) -> str:
     if gpus is None:
         return SIZES[-1]
-    if gpus < 1:
-        return SIZES[1 if gpus else 0]
-    return SIZES[2 + bisect_left((1, 8, 64), gpus)]
+    if (size := float(gpus)) < 1:  # Floats compare several times faster.
+        return SIZES[1 if size else 0]
+    return SIZES[2 + bisect_left((1, 8, 64), size)]
 
 
 def wait_rows(workloads: Iterable[ServiceRecord], *, by_team: bool) -> Iterator[tuple[object, ...]]:

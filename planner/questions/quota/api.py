@@ -33,13 +33,17 @@ class Quota(Accessor):
     def _ledger(self) -> QuotaLedger:
         return quota_ledger(self._session.world)
 
+    @memoized
+    def _table(self) -> pd.DataFrame:
+        return QUOTA.frame(quota_rows(self._session.world, self._ledger), self._caveats)
+
     @property
     def _caveats(self) -> tuple[Caveat, ...]:
         return self._session.caveats(self._ledger.caveats, present=True)
 
     def __call__(self, resource: str | None = None) -> pd.DataFrame:
         """Return a row per ClusterQueue or Cohort with quota of its own, flavor and resource, or for one resource."""
-        return _only(QUOTA.frame(quota_rows(self._session.world, self._ledger), self._caveats), resource)
+        return _only(self._table.copy(), resource)
 
     def flavors(self, resource: str | None = None) -> pd.DataFrame:
         """Return each flavor's promised quota beside the healthy hardware that it reaches."""
