@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from planner.admission import fast_path
 from planner.admission.assignment import Assignment, Mode
 from planner.admission.cycle import fails_alone
 from planner.admission.fast_path.screening import could_ever_fit
@@ -62,15 +63,14 @@ class Explainer:
         self._now: dict[object, tuple[Blocker, ...] | None] = {}
         self._once_woken: dict[QuotaNode, tuple[list[WorkloadInfo], dict[QueueNode, WorkloadInfo | None]]] = {}
         self._heads: dict[QueueNode, Assignment | None] = {}
+        self._alone: dict[object, tuple[QueueNode | None, Refusal | None]] = {}
         self._ever: dict[object, tuple[Blocker, ...] | None] = {}
 
     def why(self, info: WorkloadInfo) -> Refusal:
-        queue, blocker = self._queue_or_blocker(info)
-        if queue is None or blocker is not None:
-            assert blocker is not None
-            return Refusal((blocker,), never=blocker.cause not in ("backoff", "on_hold", "gated"))
-        if not could_ever_fit(self.cache, queue, info) and (hopeless := self._attempts(queue, info, as_if_empty=True)):
-            return Refusal(hopeless, never=True)
+        queue, refusal = self._even_if_alone(info)
+        if refusal is not None and refusal.blockers:
+            return refusal
+        assert queue is not None
         blockers = self._attempts(queue, info, as_if_empty=False)
         head = None if queue.state.pending.is_parked(info) else self.kueue.scheduler.head(queue)
         if head is not None and head is not info:
@@ -81,10 +81,23 @@ class Explainer:
 
     def never(self, info: WorkloadInfo) -> bool:
         """Tell whether the workload can never be admitted: `why(info).never`, without the search for victims."""
-        queue, blocker = self._queue_or_blocker(info)
-        if queue is None or blocker is not None:
-            return self.why(info).never
-        return not could_ever_fit(self.cache, queue, info) and self._attempts(queue, info, as_if_empty=True) is not None
+        refusal = self._even_if_alone(info)[1]
+        return refusal is not None and refusal.never
+
+    def _even_if_alone(self, info: WorkloadInfo) -> tuple[QueueNode | None, Refusal | None]:
+        """Return its ClusterQueue, and what would keep it waiting even if every other workload were gone."""
+        is_usual = info.queued_in and not info.checks and fast_path.USE != "never"
+        key = (info.local_queue, info.demand) if is_usual else info
+        if (known := self._alone.get(key)) is None:
+            queue, blocker = self._queue_or_blocker(info)
+            refusal = None
+            if blocker is not None:
+                refusal = Refusal((blocker,), never=blocker.cause not in ("backoff", "on_hold", "gated"))
+            elif queue is not None and not could_ever_fit(self.cache, queue, info):
+                hopeless = self._attempts(queue, info, as_if_empty=True)
+                refusal = None if hopeless is None else Refusal(hopeless, never=True)
+            known = self._alone[key] = queue, refusal
+        return known
 
     def _queue_or_blocker(self, info: WorkloadInfo) -> tuple[QueueNode | None, Blocker | None]:
         if not info.queued_in and (blocker := not_queued(info, self.cache.snapshot, self.kueue.now)):

@@ -69,6 +69,11 @@ class PendingQueue:
     def has_parked(self) -> bool:
         return bool(self._parked or self._parked_alone or self._failed_shapes)
 
+    @property
+    def is_sorted(self) -> bool:
+        """Tell whether `firsts` has its answer ready."""
+        return self._firsts is not None
+
     def is_parked(self, info: WorkloadInfo) -> bool:
         return info.key in self._parked_alone or _line_key(info) in self._parked
 

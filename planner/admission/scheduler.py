@@ -73,7 +73,7 @@ class Scheduler:
                 roots = awake | self._roots(self._watching_nodes)
                 queues = queues_to_screen(self.cache, roots)
                 can_act = park_if_none_can_act(self._bounds, queues) or False
-                if len(roots) == len(awake) and seen.keys().isdisjoint(roots):
+                if len(roots) == len(awake) and seen.keys().isdisjoint(roots) and not self._is_head(can_act):
                     self._skip_idle_cycles(queues)
             heads = {root: found for root in awake if (found := self._heads(root))}
             if any(queue.topology_levels for found in heads.values() for queue, _ in found):
@@ -107,6 +107,9 @@ class Scheduler:
             return True
         queue = self.cache.forest.queues[can_act.queued_in]
         return not can_act.cursor and self._bounds.surely_refused(queue, can_act)
+
+    def _is_head(self, info: WorkloadInfo | bool) -> bool:
+        return isinstance(info, WorkloadInfo) and self.head(self.cache.forest.queues[info.queued_in]) is info
 
     def _skip_idle_cycles(self, queues: list[QueueNode]) -> None:
         """Leave the queues as they would be after the coming cycles in which every head is refused."""

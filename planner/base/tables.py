@@ -123,10 +123,8 @@ class Table:
     def _by_column(self, rows: Iterable[Any]) -> list[list[Any]]:
         names = self.names
         ordered = [self._in_order(row, names) for row in rows]
-        return [
-            [None if row[at] is None else convert(row[at]) for row in ordered]
-            for at, convert in enumerate(_CONVERTERS[column.dtype] for column in self.columns)
-        ]
+        columns = zip(*ordered, strict=True) if ordered else [()] * len(names)
+        return [_converted(values, column.dtype) for column, values in zip(self.columns, columns, strict=True)]
 
     def _in_order(self, row: Any, names: list[str]) -> Sequence[Any]:
         if isinstance(row, tuple | list):
@@ -134,7 +132,7 @@ class Table:
                 raise TypeError(f"table {self.name} has {len(names)} columns, but a row has {len(row)} values")
             return row
         if isinstance(row, Mapping):
-            return [row[name] for name in names]
+            return list(map(row.__getitem__, names))
         return [getattr(row, name) for name in names]
 
 
@@ -179,6 +177,13 @@ def why_empty(table: pd.DataFrame, none: str) -> str:
 def is_absent(value: Any) -> bool:
     """Return whether a value is NaN or one of pandas' missing markers, without importing pandas."""
     return type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value))
+
+
+def _converted(values: Sequence[Any], dtype: Dtype) -> list[Any]:
+    if dtype == "string" and set(map(type, values)) <= {str}:
+        return list(values)
+    convert = _CONVERTERS[dtype]
+    return [None if value is None else convert(value) for value in values]
 
 
 def _string(value: Any) -> str | None:

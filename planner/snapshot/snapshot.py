@@ -50,7 +50,7 @@ class Snapshot:
 
     def all(self, kind: type[Object]) -> Mapping[str, Object]:
         """Return the objects of a typed kind, in no fixed order, by key: `namespace/name`, or `name` alone."""
-        return cast("Mapping[str, Object]", self._kinds.get(kind.KIND, {}))
+        return self._kinds.get(kind.KIND, {})  # type: ignore[return-value]  # a cast is a call, and this is hot
 
     def unstructured(self, kind: str) -> Mapping[str, Unstructured]:
         return cast("Mapping[str, Unstructured]", self._kinds.get(kind, {}))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from planner.errors import InputError, suggest
 from planner.kube.core import Node
@@ -59,20 +59,27 @@ class Levels:
             for topology in snapshot.all(KueueTopology).values()
         }
         self._declared = sorted(filter(None, declared), key=lambda labels: (-len(labels), labels))
-        self._keys = sorted({key for node in nodes for key in node.metadata.labels})
+        # Nodes with the same label keys have the same levels.
+        key_sets = Counter(tuple(node.metadata.labels) for node in nodes)
+        self._keys = sorted({key for keys in key_sets for key in keys})
         self._named = {role: list(filter(pattern.fullmatch, self._keys)) for role, pattern in _NAMED.items()}
-        self._paths = {node.name: self._find_path(node) for node in nodes}
-        chains = sorted(
-            {tuple(label for label, _ in path) for path in self._paths.values()}, key=lambda c: (-len(c), c)
-        )
+        chain_of = {keys: self._find_chain(keys) for keys in key_sets}
+        self._paths: dict[str, Path] = {}
+        for node in nodes:
+            labels = node.metadata.labels
+            self._paths[node.name] = tuple([(label, labels[label]) for label in chain_of[tuple(labels)]])
+        chains = sorted(set(chain_of.values()), key=lambda chain: (-len(chain), chain))
         self.labels = tuple(dict.fromkeys(label for chain in chains for label in chain))
         """Every level in use, widest first."""
-        prefixes = {path[: depth + 1] for path in self._paths.values() for depth in range(len(path))}
+        prefixes = {path[: depth + 1] for path in set(self._paths.values()) for depth in range(len(path))}
         self._uses = Counter(prefix[-1] for prefix in prefixes)
-        self._roles = Counter((role, label) for node in nodes for role in _NAMED if (label := self._role(node, role)))
+        self._roles: Counter[tuple[str, str]] = Counter()
+        for keys, count in key_sets.items():
+            for role in _NAMED:
+                if label := self._label_in(keys, chain_of[keys], role):
+                    self._roles[role, label] += count
 
-    def _find_path(self, node: Node) -> Path:
-        labels = node.metadata.labels
+    def _find_chain(self, labels: Collection[str]) -> tuple[str, ...]:
         chain = next((chain for chain in self._declared if all(label in labels for label in chain)), None)
         if chain is None:
             known = (tuple(label for label in family if label in labels) for family in _WELL_KNOWN)
@@ -80,14 +87,17 @@ class Levels:
             family = next(filter(None, known), None)
             # An NVLink domain lies within a cloud's network levels, but may span racks.
             chain = (ZONE, *family, _CLIQUE) if family else (ZONE, block, _CLIQUE, rack)
-        return tuple((label, labels[label]) for label in chain if label in labels)
+        return tuple(label for label in chain if label in labels)
 
     def path(self, node: Node) -> Path:
         return self._paths.get(node.name, ())
 
     def _role(self, node: Node, role: str) -> str:
-        named = {name: [key for key in keys if key in node.metadata.labels] for name, keys in self._named.items()}
-        return _label_for(role, [label for label, _ in self.path(node)], named)
+        return self._label_in(node.metadata.labels, [label for label, _ in self.path(node)], role)
+
+    def _label_in(self, labels: Collection[str], chain: Sequence[str], role: str) -> str:
+        named = {name: [key for key in keys if key in labels] for name, keys in self._named.items()}
+        return _label_for(role, chain, named)
 
     def label_on(self, node: Node, level: str) -> str:
         """Return the node's label for `rack`, `block` or a label's own name; empty if it has none."""

@@ -270,18 +270,18 @@ def park_if_none_can_act(bounds: PreemptionBounds, queues: list[QueueNode]) -> W
     shapes = sum(len(queue.state.pending.heap) for queue in queues)
     attempts = 0
     for queue in filter(bounds.is_open, queues):
-        unproven = _not_surely_refused(bounds, queue)
-        attempts += len(unproven)
-        if fast_path.USE == "when_faster" and attempts > shapes * MAX_UNPROVEN_SHARE:
-            return None
-        for info in unproven:
+        attempts_before = attempts
+        for info in _not_surely_refused(bounds, queue):
+            attempts += 1
+            if fast_path.USE == "when_faster" and attempts > shapes * MAX_UNPROVEN_SHARE:
+                return None
             blocker = precheck(cache, queue, info)
             if blocker and (not queue.strict or blocker.cause == "namespace_mismatch"):
                 # It would be parked alone, and the next of its shape tried in its place.
                 return info
             if not blocker and _can_act(bounds, queue, info):
                 return info
-        if not (unproven or queue.strict or queue.usage_based):
+        if not (attempts > attempts_before or queue.strict or queue.usage_based):
             bounds.close(queue)
     for queue in queues:
         if not queue.strict:
@@ -303,14 +303,22 @@ def _lowest_priority(queue: QueueNode) -> float:
     return lowest
 
 
-def _not_surely_refused(bounds: PreemptionBounds, queue: QueueNode) -> list[WorkloadInfo]:
+def _not_surely_refused(bounds: PreemptionBounds, queue: QueueNode) -> Iterator[WorkloadInfo]:
     cache, pending = bounds.cache, queue.state.pending
     if queue.strict:
-        return list(filter(None, [pending.head(cache.local_queue_usage if queue.usage_based else None)]))
-    firsts = [info for info, key in bounds.not_short_of_quota(queue).items() if key in pending.heap]
-    if pending.sticky is not None and not pending.is_parked(pending.sticky):
-        firsts.append(pending.sticky)
-    return [info for info in firsts if not (is_ordinary(cache, queue, info) and bounds.surely_refused(queue, info))]
+        yield from filter(None, [pending.head(cache.local_queue_usage if queue.usage_based else None)])
+        return
+    # After an admission the next head can often act too, and then the others need not be sorted and screened anew.
+    head = pending.head() if pending.sticky or not pending.is_sorted else None
+    if head and not _is_refused(bounds, queue, head):
+        yield head
+    for info, key in bounds.not_short_of_quota(queue).items():
+        if key in pending.heap and info is not head and not _is_refused(bounds, queue, info):
+            yield info
+
+
+def _is_refused(bounds: PreemptionBounds, queue: QueueNode, info: WorkloadInfo) -> bool:
+    return is_ordinary(bounds.cache, queue, info) and bounds.surely_refused(queue, info)
 
 
 def is_ordinary(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> bool:
