@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -62,7 +63,10 @@ def panel(cluster: Cluster, scenario: Scenario | str | os.PathLike[str] | None =
         sized = [step for step in scenario.plan.steps if isinstance(step, Submit) and step.size_class]
         catalogues = (step.catalogue for step in sized if step.catalogue)
         sizes = next(catalogues, None) if sized else SizeClasses.for_cluster(cluster)
-    return Panel(Draft(cluster, scenario), sizes, scenario.plan.source)
+    with collector_paused():
+        opened = Panel(Draft(cluster, scenario), sizes, scenario.plan.source)
+        gc.collect()  # So much is new that a pass over the whole fleet would otherwise hold up the first edit.
+    return opened
 
 
 class Panel:

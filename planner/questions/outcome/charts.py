@@ -68,11 +68,9 @@ def ledger_before_after(before: pd.DataFrame, after: pd.DataFrame) -> go.Figure:
         return theme.empty(title, "There is no GPU count to draw.")
     models = list(pd.concat([before, after]).groupby("model")["gpus"].sum().sort_values(ascending=False).index)
     figure = _paired_figure(title, "GPUs", len(models))
+    sides = [side.groupby(["model", "bucket"])["gpus"].sum().to_dict() for side in (before, after)]
     for bucket in theme.BUCKETS:
-        totals = [
-            side[side["bucket"] == bucket].groupby("model")["gpus"].sum().reindex(models) for side in (before, after)
-        ]
-        if any(side.fillna(0).any() for side in totals):
-            values = [theme.numbers(side) for side in totals]
+        values = [theme.numbers(side.get((model, bucket)) for model in models) for side in sides]
+        if any(map(any, values)):
             _paired(figure, theme.labels(models), theme.BUCKET_LABELS[bucket], theme.color(bucket), values, "GPUs")
     return figure
