@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -39,4 +40,4 @@ class Assignment(Struct):
     @property
     def places_empty_pods(self) -> bool:
         """Tell whether it gives topology domains to pods that request nothing."""
-        return any(not use.requests for use in self.topology)
+        return not all(map(attrgetter("requests"), self.topology))

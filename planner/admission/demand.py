@@ -50,12 +50,12 @@ class PodSetDemand(msgspec.Struct, frozen=True, eq=False):
     @property
     def placed(self) -> Amounts:
         """Return one pod's request as topology placement sees it."""
-        return _without(self.raw, self.unplaced)
+        return _without(self.raw, self.unplaced) if self.unplaced else self.raw
 
     @property
     def tracked(self) -> Amounts:
         """Return what Kueue counts as used on the node of one pod."""
-        return _without(self.raw, self.untracked)
+        return _without(self.raw, self.untracked) if self.untracked else self.raw
 
     @property
     def group(self) -> str | None:
@@ -84,7 +84,7 @@ class WorkloadDemand(msgspec.Struct, frozen=True, eq=False):
 
 
 def _without(requests: Amounts, names: frozenset[str]) -> Amounts:
-    return {name: amount for name, amount in requests.items() if name not in names} if names else requests
+    return {name: amount for name, amount in requests.items() if name not in names}
 
 
 @lru_cache(maxsize=4096)

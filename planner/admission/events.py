@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from planner.admission.info import Holding, WorkloadInfo
 
@@ -11,7 +13,7 @@ EventKind = Literal[
 ]
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True):
     """`evicted` is the decision and `released` the moment that its quota is free.
 
     `pods_preempted` is kube-scheduler's doing: the workload keeps its quota.

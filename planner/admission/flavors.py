@@ -46,17 +46,21 @@ class FlavorAssigner:
         assignment = Assignment()
         pod_sets = self.demand.pod_sets
         for positions in self.demand.groups:
-            sizes = {at: pod_sets[at].count if counts is None else counts[at] for at in positions}
-            requests = {at: self._requests(pod_sets[at].charge, size) for at, size in sizes.items()}
+            sizes, requests = {}, {}
+            for at in positions:
+                sizes[at] = pod_sets[at].count if counts is None else counts[at]
+                requests[at] = self._requests(pod_sets[at].charge, sizes[at])
             together = requests[positions[0]] if len(positions) == 1 else _summed(list(requests.values()))
             choices = self._choose(assignment, positions, together)
             if choices is None:
                 assignment.mode = Mode.NO_FIT
                 break
+            is_last = False
             for at in positions:
                 self._record(assignment, at, sizes[at], requests[at], choices)
-            # Kueue stops, without failing, at a pod set whose requests were all skipped as uncovered.
-            if any(requests[at] and not assignment.pod_sets[at].flavors for at in positions):
+                # Kueue stops, without failing, at a pod set whose requests were all skipped as uncovered.
+                is_last |= bool(requests[at]) and not assignment.pod_sets[at].flavors
+            if is_last:
                 break
         return assignment
 
@@ -78,7 +82,9 @@ class FlavorAssigner:
                     continue
                 assignment.blockers.append(self._uncovered(positions[0], resource, requested))
                 return None
-            covered = {name: amount for name, amount in requests.items() if name in group.covered}
+            covered = requests
+            if not group.covered.issuperset(requests):
+                covered = {name: amount for name, amount in requests.items() if name in group.covered}
             found = self._scan(assignment, positions, group, covered, self.cursor.get((positions[0], resource), -1) + 1)
             if not found:
                 return None
@@ -133,11 +139,10 @@ class FlavorAssigner:
 
     def _grade(self, position: int, pair: Pair, total: int, blockers: list[Blocker]) -> Grade:
         queue = self.queue
-        maximum = queue.potential(pair)
-        available = maximum if self.oracle is None else max(queue.available(pair), 0)
+        available = queue.potential(pair) if self.oracle is None else max(queue.available(pair), 0)
         if total <= available:
             return FIT, queue.borrow_height(pair, total)[0]
-        name = self.demand.pod_sets[position].name
+        name, maximum = self.demand.pod_sets[position].name, queue.potential(pair)
         if total > maximum or self.oracle is None:
             blockers.append(Blocker("exceeds_max_quota", "", name, *pair, total, available, maximum))
             return _WORST

@@ -152,7 +152,7 @@ class Nomination:
             pod_set = assignment.pod_sets[at]
             if not (asked.explicit_topology or queue.topology_only) or pod_set.count == 0:
                 continue
-            flavors = sorted({flavor for flavor in pod_set.flavors.values() if flavor in queue.topology_levels})
+            flavors = list(queue.topology_levels.keys() & pod_set.flavors.values())
             if len(flavors) != 1:
                 detail = f"pod set {asked.name} needs exactly one flavor with a topology, and has {len(flavors)}"
                 assignment.blockers.append(Blocker("flavor_topology", detail, asked.name))
@@ -172,15 +172,17 @@ class Nomination:
         self._adopt(assignment, {} if isinstance(placed, PlacementFailure) else placed)
 
     def _adopt(self, assignment: Assignment, placed: Placements) -> None:
-        for pod_set in assignment.pod_sets.values():
+        tracked = {}
+        for at, pod_set in assignment.pod_sets.items():
             if pod_set.name in placed:
                 pod_set.levels, pod_set.domains = placed[pod_set.name]
-        tracked = {pod_set.name: pod_set.tracked for pod_set in self.info.demand.pod_sets}
-        assignment.topology = tuple(
-            TopologyUse(request.flavor, tracked[request.name], placed[request.name].counts)
-            for request in assignment.topology_requests
-            if request.name in placed
-        )
+                tracked[pod_set.name] = self.info.demand.pod_sets[at].tracked
+        assignment.topology = ()
+        for request in assignment.topology_requests:
+            if request.name in placed:
+                assignment.topology += (
+                    TopologyUse(request.flavor, tracked[request.name], placed[request.name].counts),
+                )
 
     @staticmethod
     def _note_failure(assignment: Assignment, failure: PlacementFailure) -> None:

@@ -10,11 +10,12 @@ import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
+import msgspec
 
 from planner.base.cells import caveat_text, is_number, jsonable, printable, readable, to_csv, with_byte_texts
 from planner.base.tables import UNKNOWN, Rows, as_rows, caveats_of
@@ -29,7 +30,7 @@ _GAP = "  "
 _NARROWEST_WRAPPED = 28
 
 
-class View(Struct, frozen=True):
+class View(msgspec.Struct, frozen=True):
     """A table, and how much of it a person wants to read."""
 
     rows: Rows
@@ -84,14 +85,18 @@ def paragraph(text: str, lead: str = "    ") -> str:
     )
 
 
-def print_json(value: Any) -> None:
-    """Print JSON with a line per item or key, which is readable and far quicker than indenting."""
+def print_json(value: Any, *, plain: bool = False) -> None:
+    """Print JSON with a line per item or key, which is readable and far quicker than indenting.
+
+    `plain` says that the value holds only JSON's own types, which can be written faster.
+    """
+    encode = _plain_json if plain else _json
     if isinstance(value, list) and value:
-        text = "[\n  " + ",\n  ".join(map(_json, value)) + "\n]"
+        text = "[\n  " + ",\n  ".join(map(encode, value)) + "\n]"
     elif isinstance(value, dict) and value:
-        text = "{\n  " + ",\n  ".join(f"{_json(str(key))}: {_json(item)}" for key, item in value.items()) + "\n}"
+        text = "{\n  " + ",\n  ".join(f"{_json(str(key))}: {encode(item)}" for key, item in value.items()) + "\n}"
     else:
-        text = _json(value)
+        text = encode(value)
     sys.stdout.write(text + "\n")
 
 
@@ -103,6 +108,12 @@ def _json(value: Any) -> str:
         return _encode(value)
     except (TypeError, ValueError):  # a NaN, or a key that is no string
         return _encode(jsonable(value))
+
+
+def _plain_json(value: Any) -> str:
+    with suppress(UnicodeError):  # msgspec cannot escape what is not ASCII
+        return msgspec.json.format(msgspec.json.encode(value), indent=0).decode("ascii")
+    return _json(value)
 
 
 def print_caveats(caveats: Iterable[Caveat]) -> None:

@@ -38,7 +38,7 @@ HARMS = ("blocked", "evicted", "cannot-run")
 """What a gate can be set to fail on."""
 
 
-class Standing(NamedTuple):
+class Standing(Struct, frozen=True):
     """One workload at one moment."""
 
     state: str
@@ -56,7 +56,7 @@ class Standing(NamedTuple):
     def of(cls, verdicts: Verdicts, info: WorkloadInfo | None, *, explained: bool) -> Standing:
         if info is None:
             return ABSENT
-        placement = verdicts.placement(info)
+        placement, pods = verdicts.placement(info), verdicts.world.pods.of(info)
         return cls(
             info.state,
             verdicts.world.kueue.cluster_queue_of(info),
@@ -65,7 +65,7 @@ class Standing(NamedTuple):
             info.holding is None and verdicts.explainer.never(info),
             verdicts.gpus(info),
             placement.reason if info.admitted or not explained else verdicts.reason(info),
-            frozenset(pod.node for pod in verdicts.world.pods.of(info) if pod.node),
+            frozenset([pod.node for pod in pods if pod.node]) if pods else ABSENT.nodes,
             is_scaled_to_zero(info.workload),
         )
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from planner.admission.events import Event
 from planner.admission.fast_path.screening import PreemptionBounds, maybe_hopeless
@@ -112,7 +112,10 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
         for waiting in hopeless.keys() ^ _never_admissible(world, untouched).keys():
             standing = Standing.of(verdicts, waiting, explained=False)
             reason = hopeless.get(waiting, "")
-            after[world.owners.id_of(waiting)] = waiting, standing._replace(never=waiting in hopeless, reason=reason)
+            after[world.owners.id_of(waiting)] = (
+                waiting,
+                structs.replace(standing, never=waiting in hopeless, reason=reason),
+            )
         last_loss = {loss.workload: loss for loss in losses}
         changes, gpus = [], {}
         for name, (info, standing) in after.items():

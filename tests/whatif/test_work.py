@@ -144,4 +144,4 @@ def test_a_backlog_that_fits_is_admitted_without_screening_it_at_every_cycle():
     cluster = b.cluster(b.node("n"), b.flavor(), b.team("a", 2000), backlog)
     kueue = cluster.session.settled.kueue
     assert all(info.admitted for info in kueue.workloads.values())
-    assert kueue.cache.shapes_screened < 60
+    assert kueue.cache.shapes_screened == 0

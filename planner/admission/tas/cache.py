@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from planner.admission import fast_path
@@ -26,6 +27,9 @@ from planner.kube.workloads import Domain
 from planner.snapshot.nodes import NodeLoad
 from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Snapshot
+
+_WHAT_VARIES = attrgetter("name", "flavor", "count")
+"""Between requests of one shape."""
 
 
 class _Refusal(NamedTuple):
@@ -195,7 +199,7 @@ class TopologyCache:
         shape: object,
         empty: bool,
     ) -> Placements | PlacementFailure:
-        key = (shape, *[(request.name, request.flavor, request.count) for request in requests])
+        key = (shape, *map(_WHAT_VARIES, requests))
         if (found := known.get(key)) is None or fast_path.USE == "never":
             found = known[key] = self.place(requests, empty=empty)
         return found
@@ -224,9 +228,8 @@ class TopologyCache:
             leader = None
             if len(group) == 2:
                 workers, leader = sorted(group, key=lambda request: -request.count)
-            attempt = Attempt(
-                self._capacity(workers.flavor), workers, leader, self._seen_by(workers.flavor, taken), empty
-            )
+            assumed = taken and self._seen_by(workers.flavor, taken)
+            attempt = Attempt(self._capacity(workers.flavor), workers, leader, assumed, empty)
             found = attempt.run(mixed_profile=self._mixed_profile)
             if isinstance(found, str):
                 return _Refusal(workers, found, attempt)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -88,8 +89,15 @@ class FreeCapacity:
 
 def pods_that_fit(free: Columns, taken: Amounts) -> Column:
     """Return how many pods fit in each leaf. `taken` is one pod's request, including its `pods` slot."""
-    pods: Column = free["pods"].copy() if taken["pods"] == 1 else free["pods"] // min(taken["pods"], MAX_AMOUNT)
+    pods: Column | None = None
     for resource, per_pod in taken.items():
-        if resource != "pods":
-            np.minimum(pods, free[resource] // min(per_pod, MAX_AMOUNT), out=pods)
-    return np.maximum(pods, 0, out=pods)
+        fitting = free[resource] if per_pod == 1 else free[resource] // _scalar(per_pod)
+        pods = fitting if pods is None else np.minimum(pods, fitting)
+    assert pods is not None
+    return np.maximum(pods, _scalar(0))
+
+
+@lru_cache(maxsize=4096)
+def _scalar(amount: int) -> Column:
+    """Return the amount as an array of no dimensions. Converting an int takes numpy as long as the division."""
+    return np.array(min(amount, MAX_AMOUNT), dtype=np.int64)

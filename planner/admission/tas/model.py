@@ -30,7 +30,7 @@ class PlacementRequest(Struct):
     """The pod's own; the flavor's are added when it is placed."""
 
 
-class TopologyUse(NamedTuple):
+class TopologyUse(Struct, frozen=True):
     """What one pod set holds. `requests` is one pod's, without its `pods` slot."""
 
     flavor: str
@@ -58,6 +58,6 @@ Placements = dict[str, PodSetPlacement]
 
 def with_pod_slot(requests: Amounts) -> Amounts:
     """Return what a pod takes from its node: its requests and one `pods` slot."""
-    taken = {resource: amount for resource, amount in requests.items() if amount > 0}
+    taken = requests.copy() if all(requests.values()) else {name: units for name, units in requests.items() if units}
     taken["pods"] = taken.get("pods", 0) + 1
     return taken

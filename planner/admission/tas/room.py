@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
 
 from planner.admission.tas.capacity import MAX_AMOUNT, Columns, pods_that_fit
 from planner.admission.tas.shape import TopologyShape
@@ -13,7 +12,7 @@ from planner.kube.quantity import Amounts
 from planner.snapshot.nodes import Column, Mask
 
 
-class Counts(NamedTuple):
+class Counts(Struct, frozen=True):
     """The room in each domain of one level."""
 
     pods: Column

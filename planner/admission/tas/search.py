@@ -6,13 +6,14 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from planner.admission.tas.capacity import MAX_AMOUNT
 from planner.admission.tas.room import Counts, DomainRoom
 from planner.snapshot.nodes import Column, Mask
 
 
-class Spread(NamedTuple):
+class Spread(Struct, frozen=True):
     """How a pod set is spread over one level."""
 
     places: dict[int, int]
@@ -143,7 +144,7 @@ class DomainSearch:
             position += 1
         taken = dict(zip(ranked[first:position].tolist(), sizes[first:position], strict=True))
         if not self.least_free:
-            position = sizes.index(min(size for size in set(sizes[position:]) if size >= wanted), position)
+            position = sizes.index(min([size for size in set(sizes[position:]) if size >= wanted]), position)
         taken[int(ranked[position])] = wanted
         return taken
 

@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.export:
         outcome.save_manifests(args.export)
     if args.format == "json":
-        output.print_json(outcome.to_dict())
+        output.print_json(outcome.to_dict(), plain=True)
         output.print_caveats(outcome.printable_caveats())
     else:
         _print_tables(args, outcome, session.agreement)

@@ -153,7 +153,7 @@ class Documents:
         opening = _JSON_ITEMS.search(self._data)
         if opening is None:
             return None
-        head, after = bytes(self._data[: opening.end()]), 0
+        head = bytes(self._data[: opening.end()])
         try:
             top = msgspec.json.decode(head + b"]}", type=_Envelope)
         except (ValueError, RecursionError):
@@ -163,25 +163,22 @@ class Documents:
         if top.items != [] or not str(kind).endswith("List"):
             return None
 
+        later: list[Iterator[Document]] = []
+
         def items() -> Iterator[Any]:
-            nonlocal after
-            read = (bytes(self._data[at : at + _CHUNK]) for at in range(len(head), len(self._data), _CHUNK))
-            blocks = chain(read, rest)
+            blocks = chain([bytes(self._data[len(head) :])], rest)
             left = yield from self._in_pieces(blocks, b"," + opening[1])
             # What remains is the same file without the items so far, and is read as any other.
             self._data = _without_logs(_joined(head + left, blocks))
-            end, after = self._json_document(0)
+            later.append(self._json(0))
+            end = next(later[0])
             if not end.is_list:
                 raise _list_without_kind(self._name)
             document.kind, document.metadata = end.kind, end.metadata
             yield from end.items
 
-        def documents() -> Iterator[Document]:
-            yield document
-            yield from self._json(self._skip_noise(after), first=False)
-
         document = Document(items(), True, str(kind), str(top.api_version or ""))
-        return documents()
+        return chain([document], chain.from_iterable(later))
 
     def _in_pieces(self, blocks: Iterator[bytes], separator: bytes) -> Generator[msgspec.Raw, None, bytearray]:
         """Yield items for as long as the text before each block's last separator is whole items. Return the rest."""
@@ -202,7 +199,8 @@ class Documents:
             left = bytearray(block[cut + 1 :])
         return left
 
-    def _json(self, start: int, *, first: bool = True) -> Iterator[Document]:
+    def _json(self, start: int) -> Iterator[Document]:
+        first = True
         while start < len(self._data):
             try:
                 document, end = self._json_document(start)

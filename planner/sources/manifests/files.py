@@ -30,7 +30,7 @@ FREE_EXPANSION_BYTES = 4 * 2**20
 MAX_MEMBERS = 2_000_000
 MAX_LAYERS = 4
 """How deeply archives and compression may be nested."""
-LONG_FILE = 2**24
+LONG_FILE = 2**20
 """A JSON list of more bytes than this can be read in pieces."""
 
 STANDARD_INPUT = "standard input"

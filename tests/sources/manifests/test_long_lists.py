@@ -37,7 +37,6 @@ def outcome(path):
 def both_ways(tmp_path, monkeypatch):
     """Return a function that gives the outcome in pieces, the outcome whole, and the most bytes parsed at once."""
     monkeypatch.setattr(files, "_BLOCK", 3000)
-    monkeypatch.setattr(documents, "_MAX_REPARSE_BYTES", 0)
 
     def read(data):
         (path := tmp_path / "dump.json").write_bytes(data)
