@@ -25,7 +25,6 @@ from planner.snapshot.snapshot import Snapshot
 from planner.sources.exports import input_paths
 from planner.sources.manifests.load import read_inputs
 from planner.sources.scenario_files import is_scenario_file
-from planner.sources.traces.trace import Duration
 from planner.text import counted
 from planner.topology.fleet import fleet
 
@@ -36,6 +35,7 @@ if TYPE_CHECKING:
     from planner.questions.history.api import History, Path
     from planner.sources.metrics.prometheus import Prometheus
     from planner.sources.prices import PriceSource
+    from planner.sources.traces.trace import Duration
 
 Input = str | os.PathLike[str] | Mapping[str, Any] | Scenario
 

@@ -35,31 +35,29 @@ HANDED_BACK = frozenset(
 )
 """The kinds that an export may edit in place and hand back."""
 
-_ANNOTATIONS = re.compile(
-    "|".join(
-        (
-            r"kueue\.x-k8s\.io/(admission-gated-by|elastic-job|is-group-workload|priority-boost|role-hash|workload"
-            r"|job-(min-parallelism|completions-equal-parallelism|owner-(gvk|name))|prebuilt-workload-name"
-            r"|pod-group-(name|total-count|fast-admission|serving|pod-index-label)|retriable-in-group"
-            r"|podset-((required|preferred|unconstrained)-topology|group-name|slice-size"
-            r"|slice-required-topology(-constraints)?)|pod-(index-offset|suspending-parent)"
-            r"|workload-(slice-(name|replacement-for)|allowed-resource-flavors))",
-            rf"ray\.io/ft-enabled|{OMITTED}",
-            *map(re.escape, storage.STORAGE_ANNOTATIONS),
-            *map(re.escape, EXCLUSIVE_ANNOTATIONS),
-            # Who owns the object, and would undo a change to it.
-            r"meta\.helm\.sh/release-(name|namespace)|configmanagement\.gke\.io/managed|olm\.owner",
-            r"argocd\.argoproj\.io/(tracking-id|instance|sync-wave|sync-options|compare-options|hook)",
-            r"(kustomize|helm)\.toolkit\.fluxcd\.io/(name|namespace|prune|reconcile|ssa|force|substitute|driftDetection)",
-            r"app\.kubernetes\.io/(managed-by|instance)",
-            r"hami\.io/(node-[\w-]+-register|vgpu-devices-allocated)",
-            r"4pd\.io/node-nvidia-register|volcano\.sh/(node-vgpu-register|vgpu-ids-new)",
-            r"resource-request-override\.hypershift\.openshift\.io/.+",
-            r"hypershift\.openshift\.io/(cluster|cluster-scheduled|cluster-size-override|recommended-cluster-size"
-            r"|resource-based-cp-auto-scaling|container-resource-policy-hash"
-            r"|(api-critical|control-plane|etcd)-priority-class"
-            r"|kube-apiserver-(gomemlimit|max-(mutating-)?requests-inflight))",
-        )
+_ANNOTATIONS = "|".join(
+    (
+        r"kueue\.x-k8s\.io/(admission-gated-by|elastic-job|is-group-workload|priority-boost|role-hash|workload"
+        r"|job-(min-parallelism|completions-equal-parallelism|owner-(gvk|name))|prebuilt-workload-name"
+        r"|pod-group-(name|total-count|fast-admission|serving|pod-index-label)|retriable-in-group"
+        r"|podset-((required|preferred|unconstrained)-topology|group-name|slice-size"
+        r"|slice-required-topology(-constraints)?)|pod-(index-offset|suspending-parent)"
+        r"|workload-(slice-(name|replacement-for)|allowed-resource-flavors))",
+        rf"ray\.io/ft-enabled|{OMITTED}",
+        *map(re.escape, storage.STORAGE_ANNOTATIONS),
+        *map(re.escape, EXCLUSIVE_ANNOTATIONS),
+        # Who owns the object, and would undo a change to it.
+        r"meta\.helm\.sh/release-(name|namespace)|configmanagement\.gke\.io/managed|olm\.owner",
+        r"argocd\.argoproj\.io/(tracking-id|instance|sync-wave|sync-options|compare-options|hook)",
+        r"(kustomize|helm)\.toolkit\.fluxcd\.io/(name|namespace|prune|reconcile|ssa|force|substitute|driftDetection)",
+        r"app\.kubernetes\.io/(managed-by|instance)",
+        r"hami\.io/(node-[\w-]+-register|vgpu-devices-allocated)",
+        r"4pd\.io/node-nvidia-register|volcano\.sh/(node-vgpu-register|vgpu-ids-new)",
+        r"resource-request-override\.hypershift\.openshift\.io/.+",
+        r"hypershift\.openshift\.io/(cluster|cluster-scheduled|cluster-size-override|recommended-cluster-size"
+        r"|resource-based-cp-auto-scaling|container-resource-policy-hash"
+        r"|(api-critical|control-plane|etcd)-priority-class"
+        r"|kube-apiserver-(gomemlimit|max-(mutating-)?requests-inflight))",
     )
 )
 _MESSAGES = (workloads.NO_FLAVOR_MESSAGE, *workloads.SKIPPED_MESSAGES)
@@ -68,7 +66,7 @@ _MESSAGES = (workloads.NO_FLAVOR_MESSAGE, *workloads.SKIPPED_MESSAGES)
 def _annotations(annotations: Any) -> Any:
     if not isinstance(annotations, dict):
         return annotations
-    return {key: text for key, text in annotations.items() if _ANNOTATIONS.fullmatch(key)} or None
+    return {key: text for key, text in annotations.items() if re.fullmatch(_ANNOTATIONS, key)} or None
 
 
 def _message(text: Any) -> str | None:

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import lru_cache
 
 from msgspec.structs import replace as replace_fields
 
 from planner.kube.core import Node
 from planner.kube.dra import Device, DeviceResult
 from planner.kube.quantity import Quantity, amount
+from planner.kube.selectors import HOSTNAME
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.devices.index import device_index
 from planner.snapshot.devices.pools import Pool, PoolId
@@ -195,10 +197,17 @@ def _advertised(node: Node) -> Advertised:
     return tuple((name, units(capacity, name), units(allocatable, name)) for name in names)
 
 
+@lru_cache(maxsize=256)
+def _read_shared_labels(labels: tuple[tuple[str, str], ...]) -> GpuLabels:
+    return read_labels(dict(labels))
+
+
 def _node_facts(node: Node | None) -> _NodeFacts:
     if node is None:
         return read_labels({}), (), ()
-    labels, cards = read_labels(node.metadata.labels), registered_cards(node.metadata.annotations)
+    # The nodes of a rack often differ only in this label, which says nothing of their GPUs.
+    labels = _read_shared_labels(tuple((node.metadata.labels | {HOSTNAME: ""}).items()))
+    cards = registered_cards(node.metadata.annotations)
     labels = labels._replace(dumped=bool(node.metadata.uid), shared=labels.shared or cards is None)
     if labels.workload.startswith("vm-"):
         offered = (name for name, units in node.allocatable.items() if name.startswith("nvidia.com/") and units.nanos)

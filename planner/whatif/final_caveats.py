@@ -9,7 +9,6 @@ from planner.snapshot.snapshot import Snapshot
 from planner.text import listed
 from planner.whatif.reach import flavors_by_node
 from planner.whatif.steps.base import Step
-from planner.whatif.steps.new_nodes import AddNodes
 from planner.whatif.steps.queues import SetQuota
 
 
@@ -21,7 +20,7 @@ def final_caveats(steps: Sequence[Step], before: Snapshot, after: Snapshot) -> I
             edits.setdefault((step.cluster_queue, step.cohort), []).append(step)
     for own in edits.values():
         yield from _unstated_zeros(own, _owner(before, own[0]), _owner(after, own[0]))
-    if any(isinstance(step, AddNodes) for step in steps):
+    if any(step.KEY == "add_nodes" for step in steps):
         yield from _nodes_without_flavor(before, after)
 
 

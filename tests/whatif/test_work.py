@@ -13,7 +13,7 @@ from planner.questions.replay.simulation import Simulation, starting_world
 from planner.snapshot.nodes import NodeLoad, node_index
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.traces.trace import HOUR, Trace
-from planner.topology.dialects import read_labels
+from planner.topology.fleet import _node_facts
 from planner.topology.fleet import fleet as gpu_fleet
 from tests import builders as b
 
@@ -69,7 +69,7 @@ def test_a_what_if_on_nodes_leaves_the_topology_as_it_was():
 
 def test_failing_a_rack_reads_only_its_nodes_and_tries_few_workloads(fleet, monkeypatch):
     read, world = [], fleet.session.settled
-    monkeypatch.setattr("planner.topology.fleet.read_labels", lambda labels: read.append(1) or read_labels(labels))
+    monkeypatch.setattr("planner.topology.fleet._node_facts", lambda node: read.append(1) or _node_facts(node))
     before = world.kueue.scheduler.nominations
     assert fleet.what_if(SCENARIOS["rack"]).counts()
     assert 0 < len(read) <= 10
