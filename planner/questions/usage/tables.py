@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from planner.base.tables import Column, Table
 from planner.errors import InputError, suggest
-from planner.questions.usage.join import HOUR, Holders, Measured, PodUse, by_device, describe_window, some_pods
+from planner.questions.usage.holders import Holders
+from planner.questions.usage.join import HOUR, Measured, PodUse, by_device, describe_window, some_pods
 from planner.questions.usage.samples import activity_track, peak_memory, read_track
 from planner.snapshot.caveats import Caveat
 from planner.sources.metrics.series import MEMORY_USED
