@@ -110,6 +110,7 @@ class Pricing:
         self._reclaimable = settings.gate("ReclaimablePods")
         self._limits = namespace_limits(snapshot)
         self._demands: dict[tuple[bytes, str, tuple[str, ...]], WorkloadDemand] = {}
+        self._alike: dict[tuple[bytes, bytes, tuple[str, ...]], WorkloadDemand] = {}
 
     def __len__(self) -> int:
         return len(self._demands)
@@ -121,18 +122,31 @@ class Pricing:
         local = namespace in self._limits or any(pod_set.template.spec.resource_claims for pod_set in pod_sets)
         content = [(p.name, p.count, p.min_count, p.topology_request, p.template.spec) for p in pod_sets]
         key = (fingerprint((content, reclaimable)), namespace if local else "", queue_prefixes)
-        if key not in self._demands:
-            released = {entry.name: entry.count for entry in reclaimable}
-            self._demands[key] = self._price(namespace, pod_sets, released, queue_prefixes)
-        return self._demands[key]
+        if (demand := self._demands.get(key)) is None:
+            limits = self._limits.get(namespace, _NO_LIMITS)
+            specs = [pod_set.template.spec for pod_set in pod_sets]
+            adjusted = [adjust(spec, limits, self._snapshot.all(RuntimeClass)) for spec in specs]
+            devices = workload_device_charges(self._snapshot, namespace, specs, adjusted)
+            # Namespaces often have the same LimitRanges and claim templates.
+            alike = (key[0], fingerprint((limits.container, limits.pod, devices)), queue_prefixes)
+            if known := self._alike.get(alike):
+                # A copy, as callers remember by demand what depends on the namespace's own claims.
+                demand = replace(known, pod_sets=tuple(map(replace, known.pod_sets)))
+            else:
+                released = {entry.name: entry.count for entry in reclaimable}
+                demand = self._alike[alike] = self._price(pod_sets, adjusted, limits, devices, released, queue_prefixes)
+            self._demands[key] = demand
+        return demand
 
     def _price(
-        self, namespace: str, pod_sets: tuple[PodSet, ...], released: dict[str, int], queue_prefixes: tuple[str, ...]
+        self,
+        pod_sets: tuple[PodSet, ...],
+        adjusted: list[PodSpec],
+        limits: NamespaceLimits,
+        devices: tuple[DeviceCharges, ...] | DeviceRefusal,
+        released: dict[str, int],
+        queue_prefixes: tuple[str, ...],
     ) -> WorkloadDemand:
-        limits = self._limits.get(namespace, _NO_LIMITS)
-        specs = [pod_set.template.spec for pod_set in pod_sets]
-        adjusted = [adjust(spec, limits, self._snapshot.all(RuntimeClass)) for spec in specs]
-        devices = workload_device_charges(self._snapshot, namespace, specs, adjusted)
         refusal = devices if isinstance(devices, DeviceRefusal) else None
         prefixes = self._resources.exclude_resource_prefixes + queue_prefixes
         priced = []

@@ -35,7 +35,7 @@ _HARDWARE_KINDS = {*PLACEMENT_KINDS, "ResourceSlice"}
 def lacking(world: World, kinds: Collection[str]) -> list[str]:
     """Return, as at most one reason, the kinds that this cluster needs and its inputs do not cover."""
     snapshot = world.loaded
-    missing = {*missing_kinds(snapshot), *snapshot.provenance.partial_kinds}
+    missing = {*missing_kinds(snapshot, kinds), *snapshot.provenance.partial_kinds}
     if world.is_design:
         missing &= {"ClusterQueue"}  # A design holds all that there is.
     elif not has_dumped_queues(world) and world.kueue.workloads:

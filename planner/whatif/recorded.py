@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from operator import itemgetter
+from datetime import datetime
+from itertools import chain
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 
@@ -32,14 +34,13 @@ TIMELESS = 946_684_800.0
 
 def latest_time(snapshot: Snapshot) -> float:
     """Return the moment of the capture, else the latest time that any object records."""
-
-    created = [item.metadata.creation_timestamp for kind in snapshot.kinds for item in snapshot.of_kind(kind).values()]
-    changed = [
-        condition.last_transition_time
-        for item in snapshot.all(Workload).values()
-        for condition in item.status.conditions
-    ]
-    latest = max(filter(None, [snapshot.provenance.captured_at, *created, *changed]), default=None)
+    objects = chain.from_iterable(snapshot.of_kind(kind).values() for kind in snapshot.kinds)
+    conditions = chain.from_iterable(map(attrgetter("status.conditions"), snapshot.all(Workload).values()))
+    created = map(attrgetter("metadata.creation_timestamp"), objects)
+    changed = map(attrgetter("last_transition_time"), conditions)
+    latest: datetime | None = max(
+        filter(None, chain([snapshot.provenance.captured_at], created, changed)), default=None
+    )
     return latest.timestamp() if latest else TIMELESS
 
 

@@ -261,8 +261,14 @@ def _share_cache(_: Snapshot) -> dict[tuple[str, ...], Fraction | None]:
 def _smallest_share(snapshot: Snapshot, selectors: tuple[str, ...]) -> Fraction | None:
     known = snapshot.derived(_share_cache, "Node", "ResourceSlice")
     if selectors not in known:
-        hardware = fleet(snapshot)
-        matches = (device for device, error in device_index(snapshot).select(selectors) if error is None)
-        parts = (hardware.part(DeviceResult("", *device.id)) for device in matches)
-        known[selectors] = min({part.share if part else Fraction(0) for part in parts}, default=None)
+        hardware, index = fleet(snapshot), device_index(snapshot)
+        index.matching.check(selectors)
+        parts = {
+            hardware.part(DeviceResult("", pool.driver, pool.name, item.spec.devices[position].name))
+            for pool in index.pools.values()
+            for item in (pool.slices if pool.usable else ())
+            for position, error in index.matching.positions(selectors, item).items()
+            if error is None
+        }
+        known[selectors] = min((part.share if part else Fraction(0) for part in parts), default=None)
     return known[selectors]

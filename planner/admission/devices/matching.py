@@ -5,7 +5,7 @@ None of them knows of nodes, taints, allocations or the pod count, which is how 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from planner.admission.devices.results import DeviceRefusal, RefusedError
 from planner.cel.errors import SelectorError
 from planner.errors import suggest
 from planner.kube.configuration.model import DeviceClassMapping, DeviceSource
-from planner.kube.dra import DeviceClass, ExactRequest, expressions
+from planner.kube.dra import Device, DeviceClass, ExactRequest, expressions
 from planner.kube.quantity import Quantity
 from planner.snapshot.devices.capacity import consumed
 from planner.snapshot.devices.index import device_index
@@ -102,13 +102,15 @@ def _take_first(
 
 def price(snapshot: Snapshot, request: ExactRequest, basis: SourceBasis, source: DeviceSource) -> Price:
     """Return the charge for one device. Kueue cannot know which match the pod will get, so it takes the largest."""
-    devices = _matching(snapshot, request, basis, source)
+    matching = _matching(snapshot, request, basis, source)
+    devices = [item.spec.devices[position] for item, positions in matching for position in positions]
     if basis == "counter":
         amounts = _counter_amounts(devices, source.name)
     else:
         amounts = _capacity_amounts(devices, source.name, request.capacity_requests.get(source.name))
-    largest, device = max(amounts, key=lambda pair: pair[0].nanos)
-    smallest = min(amount for amount, _ in amounts)
+    largest, spec = max(amounts, key=lambda pair: pair[0].nanos)
+    smallest, _ = min(amounts, key=lambda pair: pair[0].nanos)
+    device = next(item.device(at) for item, positions in matching for at in positions if item.spec.devices[at] is spec)
     return Price(max(largest.value, 0), str(device), max(smallest.value, 0), len(devices))
 
 
@@ -117,61 +119,62 @@ def device_charge(mapping: DeviceClassMapping, device: PublishedDevice) -> int:
     total = 0 if mapping.sources else 1
     for source in mapping.sources:
         if source.counter and source.counter.driver == device.driver:
-            total += max((amount.value for amount in _counters(device, source.counter.name)), default=0)
+            total += max((amount.value for amount in _counters(device.spec, source.counter.name)), default=0)
         elif source.capacity and source.capacity.driver == device.driver:
             capacity = device.capacity(source.capacity.name)
             total += capacity.value if capacity else 0
     return total
 
 
-def _counters(device: PublishedDevice, name: str) -> list[Quantity]:
-    return [draw.counters[name].value for draw in device.spec.consumes_counters if name in draw.counters]
+def _counters(device: Device, name: str) -> list[Quantity]:
+    return [draw.counters[name].value for draw in device.consumes_counters if name in draw.counters]
 
 
 def _matching(
     snapshot: Snapshot, request: ExactRequest, basis: SourceBasis, source: DeviceSource
-) -> list[PublishedDevice]:
+) -> list[tuple[PublishedSlice, Collection[int]]]:
+    """Return each slice of the source's driver with the positions of the devices that match."""
     own = _selectors(snapshot, request)
     of_source = (source.expression,) if source.expression else ()
     check_compiles(snapshot, of_source, f"the deviceSelector of {basis} {source.name}")
     index = device_index(snapshot)
     pools = [pool for pool in index.pools.values() if pool.driver == source.driver]
     slices = (item for pool in pools if pool.complete for item in pool.slices)
-    devices = []
-    for device, error in index.matching.scan(of_source + own, slices, hide_sharing=True):
-        if error:
-            message = f"CEL evaluation error for device {device}: {error.summary}"
-            raise RefusedError(_selector_error(message, error, retried=True))
-        devices.append(device)
-    if len(devices) < request.wanted:
+    matching: list[tuple[PublishedSlice, Collection[int]]] = []
+    for item in slices:
+        positions = index.matching.positions(of_source + own, item, hide_sharing=True)
+        for position, error in positions.items():
+            if error:
+                message = f"CEL evaluation error for device {item.device(position)}: {error.summary}"
+                raise RefusedError(_selector_error(message, error, retried=True))
+        matching.append((item, positions))
+    if (found := sum(len(positions) for _, positions in matching)) < request.wanted:
         message = (
             f"insufficient matching devices for {basis} driver {source.driver}: "
-            f"{len(devices)} device(s) match but {request.wanted} requested"
+            f"{found} device(s) match but {request.wanted} requested"
         )
         if incomplete := next((pool for pool in pools if not pool.complete), None):
             message += f" ({incomplete.problem})"
         raise RefusedError(DeviceRefusal("too_few_devices", message, True, unlisted(snapshot, "ResourceSlice")))
-    return devices
+    return matching
 
 
-def _counter_amounts(devices: list[PublishedDevice], name: str) -> list[tuple[Quantity, PublishedDevice]]:
+def _counter_amounts(devices: list[Device], name: str) -> list[tuple[Quantity, Device]]:
     amounts = [(amount, device) for device in devices for amount in _counters(device, name)]
     if not amounts:
-        known = {other for device in devices for draw in device.spec.consumes_counters for other in draw.counters}
+        known = {other for device in devices for draw in device.consumes_counters for other in draw.counters}
         message = f'matched devices have no consumesCounters entry for counter "{name}". {suggest(name, known)}'
         raise RefusedError(DeviceRefusal("counter_missing", message.strip(), retried=True))
     return amounts
 
 
-def _capacity_amounts(
-    devices: list[PublishedDevice], name: str, requested: Quantity | None
-) -> list[tuple[Quantity, PublishedDevice]]:
-    offering = [device for device in devices if name in device.spec.capacity]
+def _capacity_amounts(devices: list[Device], name: str, requested: Quantity | None) -> list[tuple[Quantity, Device]]:
+    offering = [device for device in devices if name in device.capacity]
     if not offering:
-        known = {other for device in devices for other in device.spec.capacity}
+        known = {other for device in devices for other in device.capacity}
         message = f'matched devices have no capacity dimension "{name}". {suggest(name, known)}'
         raise RefusedError(DeviceRefusal("capacity_missing", message.strip(), retried=True))
-    amounts = [(amount, device) for device in offering if (amount := consumed(device.spec.capacity[name], requested))]
+    amounts = [(amount, device) for device in offering if (amount := consumed(device.capacity[name], requested))]
     if not amounts:
         message = (
             f"capacity request of {requested or 'the default'} cannot be satisfied by any matched device's "

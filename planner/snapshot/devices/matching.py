@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -120,6 +122,7 @@ class Matching:
 
     def __init__(self) -> None:
         self._expressions: dict[tuple[str, bool], _Expression] = {}
+        self._reads: dict[tuple[str, ...], list[Read]] = {}
         self._columns: dict[tuple[Hashable, ...], int] = {}
         self._passed: dict[Hashable, dict[int, SelectorError | None]] = {}
         """By position, the devices that pass a chain or fail on it. Slices that look alike to it share an entry."""
@@ -148,24 +151,35 @@ class Matching:
 
         With `hide_sharing`, `device.allowMultipleAllocations` is false, as it is for Kueue. Raises CompileError.
         """
-        hide_sharing = hide_sharing and any("allowMultipleAllocations" in text for text in expressions)
-        known = self._known.get(item)
-        if known is None:
-            known = self._known[item] = _Known(_has_bad_versions(item))
+        known = self._known_of(item)
         matches = known.matches.get((expressions, hide_sharing))
         if matches is None:
-            passing = self._passing(expressions, hide_sharing, item, known)
+            passing = self.positions(expressions, item, hide_sharing=hide_sharing)
             matches = [Match(item.device(position), error) for position, error in passing.items()]
             known.matches[expressions, hide_sharing] = matches
         return matches
 
+    def positions(
+        self, expressions: tuple[str, ...], item: PublishedSlice, *, hide_sharing: bool = False
+    ) -> Mapping[int, SelectorError | None]:
+        """Return where the matches of `in_slice` stand in the slice, with their errors. It wraps no device."""
+        hide_sharing = hide_sharing and any("allowMultipleAllocations" in text for text in expressions)
+        return self._passing(expressions, hide_sharing, item, self._known_of(item))
+
+    def _known_of(self, item: PublishedSlice) -> _Known:
+        known = self._known.get(item)
+        if known is None:
+            known = self._known[item] = _Known(_has_bad_versions(item))
+        return known
+
     def _passing(
         self, expressions: tuple[str, ...], hide_sharing: bool, item: PublishedSlice, known: _Known
     ) -> dict[int, SelectorError | None]:
-        """Return the positions of the matches, with their errors. Wrapping every device would be too slow."""
         if not expressions:
             return dict.fromkeys(range(len(item.spec.devices)))
-        reads = [read for text in expressions for read in self._compiled(text, hide_sharing).selector.reads.parts]
+        if (reads := self._reads.get(expressions)) is None:
+            compiled = [self._compiled(text, hide_sharing) for text in expressions]
+            reads = self._reads[expressions] = list({read for each in compiled for read in each.selector.reads.parts})
         for read in reads:
             if read not in known.columns:
                 column = tuple(_column(read, item.spec.driver, item.spec.devices))
@@ -191,5 +205,7 @@ class Matching:
 
 
 def _has_bad_versions(item: PublishedSlice) -> bool:
-    versions = {attribute.version for device in item.spec.devices for attribute in device.attributes.values()}
+    # Devices that were read from JSON share equal attributes.
+    distinct = {id(device.attributes): device.attributes for device in item.spec.devices}
+    versions = set(map(attrgetter("version"), chain.from_iterable(map(dict.values, distinct.values()))))
     return not all(version is None or _is_version(version) for version in versions)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import chain
 
 from planner.kube.configuration.config_maps import is_kueue_configuration
@@ -153,12 +153,14 @@ def _has_configuration(snapshot: Snapshot) -> bool:
     return _has("Configuration", "Kueue")(snapshot) or any(is_kueue_configuration(*entry) for entry in entries)
 
 
-def missing_kinds(snapshot: Snapshot) -> dict[str, str]:
+def missing_kinds(snapshot: Snapshot, among: Container[str] = _WEAKENED) -> dict[str, str]:
     """Return each kind that the snapshot needs and lacks, with a sentence on the answers that this affects."""
     return {
         kind: weakened
         for kind, (needed, weakened) in _WEAKENED.items()
-        if not (_has_configuration(snapshot) if kind == "Configuration" else snapshot.lists(kind)) and needed(snapshot)
+        if kind in among
+        and not (_has_configuration(snapshot) if kind == "Configuration" else snapshot.lists(kind))
+        and needed(snapshot)
     }
 
 
