@@ -20,10 +20,10 @@ def recorded_holding(
     workload: Workload, admission: Admission, demand: WorkloadDemand, snapshot: Snapshot, now: float
 ) -> Holding:
     """Return the reservation that the status records. Its charge stays as recorded, whatever the rules are now."""
-    declared = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}
     pod_sets = []
     for assigned in admission.pod_set_assignments:
-        count = declared.get(assigned.name, 0) if assigned.count is None else assigned.count
+        if (count := assigned.count) is None:
+            count = {pod_set.name: pod_set.count for pod_set in workload.spec.pod_sets}.get(assigned.name, 0)
         pod_set = PodSetHolding(assigned.name, count, assigned.flavors, amounts(assigned.resource_usage))
         if assigned.topology_assignment is not None:
             pod_set.levels, pod_set.domains = assigned.topology_assignment.levels, assigned.topology_assignment.counts()

@@ -61,6 +61,7 @@ class WorkloadInfo:
         "holding",
         "key",
         "local_queue",
+        "namespace",
         "pods_ready",
         "priority",
         "queue_time",
@@ -78,7 +79,8 @@ class WorkloadInfo:
         self.uid = uid
         self.priority = priority
         self.queue_time = queue_time
-        self.local_queue = f"{workload.metadata.namespace}/{workload.spec.queue_name}"
+        self.namespace = workload.metadata.namespace
+        self.local_queue = f"{self.namespace}/{workload.spec.queue_name}"
         self.holding: Holding | None = None
         self.admitted = False
         self.pods_ready = False
@@ -94,10 +96,6 @@ class WorkloadInfo:
     @property
     def state(self) -> State:
         return "pending" if self.holding is None else "admitted" if self.admitted else "reserved"
-
-    @property
-    def namespace(self) -> str:
-        return self.workload.metadata.namespace
 
     @property
     def check_messages(self) -> str:

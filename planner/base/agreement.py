@@ -93,11 +93,13 @@ def _queue_usage(world: World) -> Iterator[Disagreement | None]:
 
 def _charges(world: World) -> Iterator[Disagreement | None]:
     total_charge = cache(_total_charge)
+    read: dict[int, dict[str, Amounts]] = {}  # Workloads that were read from JSON share equal requests.
     for info in world.kueue.workloads.values():
-        if info.holding is not None or not info.workload.status.resource_requests or info.demand.is_recorded:
+        if info.holding is not None or not (parts := info.workload.status.resource_requests) or info.demand.is_recorded:
             continue
-        recorded = {part.name: _nonzero(amounts(part.resources)) for part in info.workload.status.resource_requests}
-        modelled = total_charge(info.demand)
+        if id(parts) not in read:
+            read[id(parts)] = {part.name: _nonzero(amounts(part.resources)) for part in parts}
+        recorded, modelled = read[id(parts)], total_charge(info.demand)
         if recorded == modelled:
             yield None
             continue
@@ -140,17 +142,18 @@ def _stay_pending(world: World) -> Iterator[Disagreement | None]:
         world.step([WakeQueues()])
         once_woken = {info.key for info in tried if info.holding is not None}
     for info in tried:
+        if info.key not in at_once and info.key not in once_woken:
+            yield None
+            continue
         name = world.owners.id_of(info)
         if info.key in at_once:
             note = "The dump was taken while Kueue was still deciding, or lacks something that holds the workload back."
             yield Disagreement("stays_pending", name, "pending", "gets quota", note)
-        elif info.key in once_woken:
+        else:
             note = (
                 "Kueue parked it and has not retried it since room became free, or the dump lacks what holds it back."
             )
             yield Disagreement("stays_pending", name, "pending", "gets quota once woken", note)
-        else:
-            yield None
 
 
 def _was_tried(info: WorkloadInfo) -> bool:

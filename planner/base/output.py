@@ -92,12 +92,12 @@ def print_json(value: Any, *, plain: bool = False) -> None:
     """
     encode = _plain_json if plain else _json
     if isinstance(value, list) and value:
-        text = "[\n  " + ",\n  ".join(map(encode, value)) + "\n]"
+        parts = ["[\n  ", ",\n  ".join(map(encode, value)), "\n]"]
     elif isinstance(value, dict) and value:
-        text = "{\n  " + ",\n  ".join(f"{_json(str(key))}: {encode(item)}" for key, item in value.items()) + "\n}"
+        parts = ["{\n  ", ",\n  ".join(f"{_json(str(key))}: {encode(item)}" for key, item in value.items()), "\n}"]
     else:
-        text = encode(value)
-    sys.stdout.write(text + "\n")
+        parts = [encode(value)]
+    sys.stdout.writelines([*parts, "\n"])
 
 
 _encode = json.JSONEncoder(allow_nan=False, check_circular=False, default=jsonable).encode
