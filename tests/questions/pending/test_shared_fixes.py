@@ -7,14 +7,14 @@ import pytest
 import planner
 from planner.questions.pending.fixes import budget
 from planner.questions.pending.fixes.search import Search
-from tests.builders import flavor, job, node, team
+from tests.builders import RACK, flavor, job, node, team
 from tests.questions.pending.planted_waits import PRIORITIES, TAS, after, nodes
 
 
 @pytest.fixture
 def only_shared(monkeypatch):
     """Keep the search for smallest fixes from trying anything."""
-    monkeypatch.setattr(Search, "attempts", lambda self, info: iter(self.given_up.add(info.key) or ()))
+    monkeypatch.setattr(Search, "attempts", lambda self, info, without=(): iter(self.given_up.add(info.key) or ()))
 
 
 def random_backlog(seed):
@@ -67,7 +67,8 @@ def test_sharing_changes_no_fix_that_the_plain_search_finds(seed, monkeypatch):
     plain = random_backlog(seed).pending.fixes()
     assert len(plain) < len(table)
     assert plain["smallest"].any()
-    assert table[table["smallest"]].values.tolist() == plain[plain["smallest"]].values.tolist()
+    searched = plain[plain["smallest"]]
+    assert table[table["workload"].isin(searched["workload"])].values.tolist() == searched.values.tolist()
 
 
 def long_line(length, node_count):
@@ -75,19 +76,20 @@ def long_line(length, node_count):
     return after([nodes(node_count), flavor(), team("a")], job("a/old", 8), *waiting)
 
 
-@pytest.mark.parametrize(("length", "node_count", "most"), [(16, 3, 3), (64, 9, 4), (64, 3, 5)])
+@pytest.mark.parametrize(("length", "node_count", "most"), [(16, 3, 1), (64, 9, 1), (64, 3, 2)])
 def test_a_line_takes_a_few_trials(length, node_count, most, only_shared, monkeypatch):
     trials, trial = [], Search.trial
     monkeypatch.setattr(Search, "trial", lambda self, remedies: trials.append(remedies) or trial(self, remedies))
+    monkeypatch.setattr(budget, "shrink", lambda *_: None)
     table = long_line(length, node_count).pending()
     assert len(table) == length
     assert (table["why_no_fix"] == "").all()
     assert len(trials) <= most
 
 
-def test_the_front_of_a_line_gets_a_smaller_fix_and_only_the_back_gets_nodes(only_shared):
+def test_each_in_a_line_gets_what_it_and_those_ahead_need_and_only_the_back_gets_nodes(only_shared):
     fixes = long_line(16, 2).pending.fixes()
-    assert fixes["amount"].tolist() == [1] + [4] * 3 + [16] * 12
+    assert fixes["amount"].tolist() == list(range(1, 17))
     assert fixes["kind"].tolist() == ["raise_quota"] * 8 + ["raise_quota, add_nodes"] * 8
 
 
@@ -97,15 +99,26 @@ def test_a_quota_of_pods_is_raised_for_the_line(only_shared):
     assert fixes[["workload", "resource", "amount"]].values.tolist() == [["a/y", "pods", 3], ["a/x", "pods", 1]]
 
 
-def test_in_a_long_backlog_the_front_gets_the_fix_of_the_full_search(monkeypatch):
-    monkeypatch.setattr(budget, "LONG_BACKLOG", 10)
-    monkeypatch.setattr(budget, "TOTAL_WORK", 8_000)
-    busy = long_line(24, 4)
-    table = busy.pending()
-    assert table["fix"].notna().all()
-    assert table["smallest"].iloc[[0, -1]].tolist() == [True, False]
-    for row in table[table["smallest"]].itertuples():
-        assert row.fix in set(busy.pending.fixes(row.workload)["fix"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_computed_fix_is_the_one_that_the_full_search_finds(seed, monkeypatch):
+    draw = random.Random(seed)
+    waiting = [job(f"a/j{at}", draw.choice([1, 2, 4, 8]), cpu=f"{100 + at}m") for at in range(10)]
+    queues = team("a", (8, 0, None), cohort="c"), team("b", 80, cohort="c")
+    parts = [nodes(12), flavor(), queues], job("a/old", 8), *waiting
+    searched = after(*parts).pending(thorough=True)
+    monkeypatch.setattr(budget, "TOTAL_WORK", 0)
+    computed = after(*parts).pending()
+    assert searched["smallest"].all()
+    assert not computed["smallest"].any()
+    assert computed["fix"].tolist() == searched["fix"].tolist()
+
+
+def test_jobs_that_only_lack_room_get_their_own_fix_when_the_search_does_not_reach_them(monkeypatch):
+    monkeypatch.setattr(budget, "TOTAL_WORK", 0)
+    hardware = [node(f"n{at}", rack=f"r{at}") for at in range(3)]
+    gangs = [job(f"a/j{at}", 8, pods=2, cpu=f"{100 + at}m", required=RACK) for at in range(3)]
+    fixes = after([hardware, TAS, team("a", 64)], *gangs).pending.fixes()
+    assert fixes["kind"].tolist() == ["relax_topology"] * 3
 
 
 def test_a_row_without_a_fix_says_why():

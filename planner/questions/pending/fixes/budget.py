@@ -7,19 +7,17 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from planner.admission.pending import ranked
+from planner.admission.info import WorkloadInfo
 from planner.questions.pending.causes import EXTERNAL, NEVER, SOON, Diagnosis
-from planner.questions.pending.fixes.remedy import Stage
+from planner.questions.pending.fixes.remedy import COSTLY, Kind, Stage
 from planner.questions.pending.fixes.search import Fix, Search
-from planner.questions.pending.fixes.shared import line_of, shared_fixes
+from planner.questions.pending.fixes.shared import cover, line_of, shrink
 from planner.questions.pending.tables import Waiting
 from planner.snapshot.collector import collector_paused
 
 TOTAL_WORK = 400_000
 """In the engine's undoable changes: a few seconds."""
 _LEAST_PER_ATTEMPT = TOTAL_WORK // 10
-LONG_BACKLOG = 100
-"""In rows. Beyond it most rows are out of the search's reach, so shared fixes come first and get most of the work."""
 _SHARED_WORK, _MORE_PER_ROW, _MOST_SHARED_WORK = 30_000, 670, 1_800_000
 """For shared fixes: at least, for each row that needs one, and at most."""
 
@@ -31,33 +29,36 @@ class Found(NamedTuple):
 
 
 def fixes_for_all(diagnosis: Diagnosis, waiting: Sequence[Waiting]) -> dict[str, Found]:
-    """Return each workload's own fixes as far as the work goes, and a shared fix for those that it does not reach."""
-    if len(waiting) > LONG_BACKLOG:
-        shared = _shared(diagnosis, waiting)
-        for_the_rest = TOTAL_WORK * (len(waiting) - len(shared)) // len(waiting)
-        found = find_fixes(diagnosis, waiting, work=max(for_the_rest, TOTAL_WORK // 4), served=shared)
-    else:
-        found = find_fixes(diagnosis, waiting)
-        shared = _shared(diagnosis, [workload for workload in waiting if found[workload.name] == Found(complete=False)])
-    for name, fix in shared.items():
-        own = found[name].fixes
-        if not own or (not own[0].smallest and fix.rank < own[0].rank):
-            found[name] = Found((fix,), complete=False)
-    return found
-
-
-def _shared(diagnosis: Diagnosis, waiting: Sequence[Waiting]) -> dict[str, Fix]:
-    names = {
-        workload.info: workload.name
-        for workload in waiting
-        if workload.info and workload.state == "pending" and workload.cause.outlook not in (SOON, EXTERNAL)
-        if workload.cause.cause != "no_node_fits"
+    """Return each workload's own fixes as far as the work goes, and computed ones for those that it does not reach."""
+    found = find_fixes(diagnosis, waiting)
+    rest = {
+        row.info: row
+        for row in waiting
+        if row.info and not found[row.name].complete and not any(fix.smallest for fix in found[row.name].fixes)
     }
-    if not names:
-        return {}
+    if not rest:
+        return found
+    best = {info: fix for info, row in rest.items() for fix in found[row.name].fixes}
+    work = min(_SHARED_WORK + _MORE_PER_ROW * (len(rest) - len(best)), _MOST_SHARED_WORK)
+    sharing = [info for info, row in rest.items() if row.state == "pending" and row.cause.cause != "no_node_fits"]
     with collector_paused():
-        work = min(_SHARED_WORK + _MORE_PER_ROW * len(names), _MOST_SHARED_WORK)
-        return {names[info]: fix for info, fix in shared_fixes(Search(diagnosis), list(names), work).items()}
+        search = Search(diagnosis, _LEAST_PER_ATTEMPT)
+        # What only lacks room is mostly helped by a change to the job, which is quick to try and cannot be shared.
+        crowded = [info for info, row in rest.items() if row.cause.cause == "topology" and info not in best]
+        best |= _first_fixes(search, crowded, work // 4, COSTLY)
+        # A fix for every row matters more than smaller ones, so it may take longer.
+        most = min(2 * work, _MOST_SHARED_WORK)
+        cover(search, sharing, best, most)
+        best |= _first_fixes(search, [info for info in rest if info not in best], (search.work + most) // 2)
+        shrink(search, sharing, best, work)
+    return found | {rest[info].name: Found((fix,), complete=False) for info, fix in best.items()}
+
+
+def _first_fixes(
+    search: Search, waiting: Sequence[WorkloadInfo], limit: int, without: Collection[Kind] = ()
+) -> dict[WorkloadInfo, Fix]:
+    """Return the first fix of each workload that has one, until the search's work reaches `limit`."""
+    return {info: fix for info in waiting for fix in islice(search.fixes(info, limit, without), 1)}
 
 
 def why_no_fix(group: Waiting, found: Found) -> str:
@@ -80,47 +81,32 @@ def attempt_work(work: int, rows: int) -> int:
     return max(_LEAST_PER_ATTEMPT, 4 * work // max(rows, 4))
 
 
-def find_fixes(
-    diagnosis: Diagnosis,
-    waiting: Sequence[Waiting],
-    *,
-    thorough: bool = False,
-    work: int | None = None,
-    served: Collection[str] = (),
-) -> dict[str, Found]:
-    """Return each workload's fixes, as far as `work` goes.
+def find_fixes(diagnosis: Diagnosis, waiting: Sequence[Waiting], *, thorough: bool = False) -> dict[str, Found]:
+    """Return each workload's fixes, as far as the work goes.
 
     Everyone gets a first fix before anyone gets a second: those that can never run first, then each queue in turn.
-    If some are already `served` by a shared fix, each queue is searched from its front, where fixes take least work,
-    after those that hold quota, which get no shared fix.
     """
-    work = work or TOTAL_WORK
-    search = Search(diagnosis, None if thorough else attempt_work(work, len(waiting)))
-    position = {workload.name: at for at, workload in enumerate(waiting)}
-    ranks = {workload.name: ranked(workload.info)[:4] for workload in waiting if workload.info}
+    search = Search(diagnosis, None if thorough else attempt_work(TOTAL_WORK, len(waiting)))
     turns, attempts = [], {}
     lines: dict[object, list[str]] = {}
     for waiter in waiting:
         if waiter.info is not None and waiter.cause.outlook not in (SOON, EXTERNAL):
             attempts[waiter.name] = search.attempts(waiter.info)
-            if waiter.name not in served and (waiter.cause.outlook == NEVER or (served and waiter.info.holding)):
-                turns.append((0, 0, position[waiter.name]))
+            if waiter.cause.outlook == NEVER:
+                turns.append((0, 0, waiter.name))
             else:
                 lines.setdefault(line_of(diagnosis, waiter.info), []).append(waiter.name)
-    for line in lines.values():
-        ordered = sorted(line, key=ranks.__getitem__) if served else _ends_first(line)
-        turns += [(0, place, position[name]) for place, name in enumerate(ordered, 1)]
+    turns += [(0, place, name) for line in lines.values() for place, name in enumerate(_ends_first(line), 1)]
     heapq.heapify(turns)
     fixes: dict[str, dict[str, Fix]] = {workload.name: {} for workload in waiting}
     with collector_paused():
-        while turns and (thorough or search.work < work):
-            _, place, at = heapq.heappop(turns)
-            name = waiting[at].name
+        while turns and (thorough or search.work < TOTAL_WORK):
+            _, place, name = heapq.heappop(turns)
             for fix in islice(attempts[name], 1):
                 if fix is not None:
                     fixes[name].setdefault(fix.words, fix)
-                heapq.heappush(turns, (len(fixes[name]), place, at))
-    unfinished = {waiting[at].name for _, _, at in turns}
+                heapq.heappush(turns, (len(fixes[name]), place, name))
+    unfinished = {name for _, _, name in turns}
     unfinished |= {workload.name for workload in waiting if workload.info and workload.info.key in search.given_up}
     lent = _lent(fixes, {workload.name for workload in waiting if workload.state == "pending"})
     fixes |= {name: {"": lent[name]} for name in unfinished if not fixes[name] and name in lent}

@@ -22,7 +22,6 @@ from planner.whatif.reach import flavor_nodes
 from planner.whatif.scenario import read_step
 from planner.whatif.world import World
 
-_MOST_SCANNED = 2000
 _FIELDS: dict[Kind, tuple[str, str]] = {
     "raise_quota": ("nominal", "nominal quota"),
     "borrowing_limit": ("borrowing_limit", "borrowingLimit"),
@@ -76,16 +75,16 @@ def _needs(diagnosis: Diagnosis, info: WorkloadInfo, queue: QueueNode, blockers:
             blocker for blocker in diagnosis.verdicts.refusal(other).blockers if blocker.flavor == blockers[0].flavor
         ]
         if own and all((blocker.flavor, blocker.resource) in short for blocker in own):
-            ahead.append({pair: _request(other, pair[1]) for pair in short})
+            ahead.append({pair: _charged(other, pair[1]) for pair in short})
     by_fitting = not _may_preempt(diagnosis.world, info, queue) and all(
         pod_set.min_count is None for pod_set in info.demand.pod_sets
     )
     found = {}
     for pair, lacking in short.items():
-        free, taken = queue.available(pair), [earlier[pair] for earlier in ahead]
+        taken = [earlier[pair] for earlier in ahead]
+        if len(short) == 1:
+            taken = [taken[at] for at in admitted_first(taken, queue.available(pair) + lacking)]
         enough = lacking + sum(taken)
-        if len(short) == 1 and enough <= _MOST_SCANNED:
-            enough = next(more for more in range(lacking, enough + 1) if _left(free + more, taken) >= free + lacking)
         found[pair] = Need(enough, by_fitting and enough == lacking)
     return found
 
@@ -103,14 +102,29 @@ def _has_lower(queues: Sequence[QueueNode], info: WorkloadInfo) -> bool:
     return any(other.priority < info.priority for queue in queues for other in islice(queue.holders(), 1))
 
 
-def _request(info: WorkloadInfo, resource: str) -> int:
+def _charged(info: WorkloadInfo, resource: str) -> int:
     return sum(pod_set.charge.get(resource, 0) * pod_set.count for pod_set in info.demand.pod_sets)
 
 
-def _left(quota: int, requests: Sequence[int]) -> int:
-    for request in requests:
-        quota -= request if request <= quota else 0
-    return quota
+def request_of(info: WorkloadInfo, resource: str) -> int:
+    """Return how much of a quota the workload takes, also where the quota counts `pods`."""
+    return sum(pod_set.count for pod_set in info.demand.pod_sets) if resource == "pods" else _charged(info, resource)
+
+
+def admitted_first(ahead: Sequence[int], request: int) -> list[int]:
+    """Return the positions of the requests ahead that fit too, in the least quota that leaves room for `request`.
+
+    >>> admitted_first([8, 1, 4, 2], 2)
+    [1, 2, 3]
+    >>> admitted_first([1, 8, 4], 2)
+    [0]
+    """
+    admitted = []
+    for at in reversed(range(len(ahead))):
+        if ahead[at] <= request:
+            request += ahead[at]
+            admitted.append(at)
+    return admitted[::-1]
 
 
 def more_quota(
@@ -139,14 +153,19 @@ def _lift_limits(queue: QueueNode, needs: dict[Pair, Need]) -> list[Remedy]:
     return found
 
 
-def for_all(queue: QueueNode, flavor: str, waiting: Sequence[WorkloadInfo]) -> list[Remedy]:
-    """Return the quota that lets all of them in at once: borrowed where the cohort has it, and otherwise nominal."""
-    found, pods = [], sum(pod_set.count for info in waiting for pod_set in info.demand.pod_sets)
+def for_all(queue: QueueNode, flavor: str, waiting: Sequence[WorkloadInfo], *, borrowing: bool = True) -> list[Remedy]:
+    """Return the quota that lets all of them in at once: borrowed where the cohort has it, and otherwise nominal.
+
+    Without `borrowing`, return the nominal quota with which the queue borrows nothing.
+    """
+    found = []
     for pair in sorted(pair for pair in queue.nominal if pair[0] == flavor):
-        total = pods if pair[1] == "pods" else sum(_request(info, pair[1]) for info in waiting)
-        if (short := total - queue.available(pair)) <= 0:
+        total = sum(request_of(info, pair[1]) for info in waiting)
+        free = queue.available(pair) if borrowing else queue.nominal[pair] - queue.usage.get(pair, 0)
+        if not total or (short := total - free) <= 0:
             continue
-        if queue.parent and limiter(queue, pair, total) is queue and queue.parent.available(pair) >= total:
+        lent = borrowing and queue.parent and queue.parent.available(pair) >= total
+        if lent and limiter(queue, pair, total) is queue:
             found.append(_raising("borrowing_limit", queue, pair, queue.borrowing_limit[pair], short, False))
         else:
             found.append(_raising("raise_quota", queue, pair, queue.nominal[pair], short, False))
@@ -165,7 +184,7 @@ def cover(diagnosis: Diagnosis, info: WorkloadInfo, queue: QueueNode, blocker: B
         if index.allocatable(resource)[flavor_nodes(snapshot, name)].any()
     ]
     for flavor in list(dict.fromkeys(usable or offering or queue.flavors))[:2]:
-        yield _covering(queue, (flavor, resource), _request(info, resource))
+        yield _covering(queue, (flavor, resource), _charged(info, resource))
 
 
 def _covering(queue: QueueNode, pair: Pair, total: int) -> Remedy:

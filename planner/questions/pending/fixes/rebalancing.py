@@ -13,12 +13,10 @@ from planner.questions.pending.causes import EXTERNAL, QUOTA_CAUSES, SOON, Diagn
 from planner.questions.pending.fixes import quota
 from planner.questions.pending.fixes.budget import attempt_work
 from planner.questions.pending.fixes.propose import by_flavor
-from planner.questions.pending.fixes.remedy import Kind
+from planner.questions.pending.fixes.remedy import COSTLY
 from planner.questions.pending.fixes.search import Fix, Search
 from planner.questions.pending.fixes.shared import line_of
 from planner.questions.pending.tables import Waiting
-
-_NOT_REBALANCING: tuple[Kind, ...] = ("add_nodes", "finish", "preemption_policy")
 
 
 class Rebalancing(NamedTuple):
@@ -29,7 +27,7 @@ class Rebalancing(NamedTuple):
 
 def for_each(diagnosis: Diagnosis, waiting: Sequence[Waiting], work: int) -> Rebalancing:
     """Return the first harmless fix of each entry in turn, as far as `work` goes."""
-    search = Search(diagnosis, attempt_work(work, len(waiting)), without=_NOT_REBALANCING)
+    search = Search(diagnosis, attempt_work(work, len(waiting)))
     found = Rebalancing([], [])
     for entry in waiting:
         if entry.info is None or entry.cause.outlook in (SOON, EXTERNAL):
@@ -43,7 +41,7 @@ def for_each(diagnosis: Diagnosis, waiting: Sequence[Waiting], work: int) -> Reb
 
 def for_lines(diagnosis: Diagnosis, waiting: Sequence[Waiting], work: int, most: int) -> Rebalancing:
     """Return at `most` so many harmless fixes, each for the entries of one line together, as far as `work` goes."""
-    search = Search(diagnosis, work, without=_NOT_REBALANCING)
+    search = Search(diagnosis, work)
     fixes: list[tuple[Waiting, Fix]] = []
     for line in _lines(diagnosis, waiting):
         if len(fixes) == most or search.work >= work:
@@ -58,12 +56,7 @@ def for_lines(diagnosis: Diagnosis, waiting: Sequence[Waiting], work: int, most:
 
 
 def _own_fix(search: Search, info: WorkloadInfo, work: int) -> Fix | None:
-    for fix in search.attempts(info) if search.work < work else ():
-        if fix and not fix.effects.harmed:
-            return fix
-        if search.work >= work:
-            break
-    return None
+    return next((fix for fix in search.fixes(info, work, COSTLY) if not fix.effects.harmed), None)
 
 
 def _lines(diagnosis: Diagnosis, waiting: Sequence[Waiting]) -> list[dict[WorkloadInfo, Waiting]]:

@@ -58,6 +58,8 @@ Kind = Literal[
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 """The least intrusive first."""
+COSTLY: tuple[Kind, ...] = ("preemption_policy", "finish", "add_nodes")
+"""Those that end other work or need hardware."""
 
 
 class Stage(IntEnum):

@@ -50,11 +50,15 @@ class Fix:
         return describe(self.remedies)
 
     @property
+    def adds_nodes(self) -> bool:
+        return any(remedy.kind == "add_nodes" for remedy in self.remedies)
+
+    @property
     def rank(self) -> tuple[object, ...]:
         """Harmless before harmful; then by the most intrusive of its changes, their number and their size."""
         worst = max(self.remedies, key=lambda remedy: KINDS.index(remedy.kind))
         harm = self.effects.harmed + len(self.effects.restarted) if worst.kind != "finish" else len(self.remedies)
-        return worst.kind == "add_nodes", harm > 0, KINDS.index(worst.kind), harm, len(self.remedies), worst.amount
+        return self.adds_nodes, harm > 0, KINDS.index(worst.kind), harm, len(self.remedies), worst.amount
 
 
 class _OutOfPatienceError(Exception):
@@ -64,11 +68,11 @@ class _OutOfPatienceError(Exception):
 class Search:
     """Leaves the world as it found it."""
 
-    def __init__(self, diagnosis: Diagnosis, patience: int | None = None, without: Collection[Kind] = ()) -> None:
-        """Set up a search in which one approach may take at most `patience` work, `without` some kinds of remedy."""
+    def __init__(self, diagnosis: Diagnosis, patience: int | None = None) -> None:
+        """Set up a search in which one approach may take at most `patience` work."""
         self.given_up: set[str] = set()
         """The keys of the workloads for which it ran out."""
-        self._patience, self._without = patience, without
+        self._patience = patience
         self._limit: int | None = None
         self.diagnosis, self.world = diagnosis, diagnosis.world
         self.work = 0
@@ -79,23 +83,32 @@ class Search:
         """Who gets quota under each set of remedies that has been tried, for any workload."""
         self._blocked_by: dict[object, tuple[str, ...]] = {}
 
-    def attempts(self, info: WorkloadInfo) -> Iterator[Fix | None]:
+    def fixes(self, info: WorkloadInfo, limit: int, without: Collection[Kind] = ()) -> Iterator[Fix]:
+        """Yield the workload's fixes that do `without` some kinds of remedy, until `work` reaches `limit`."""
+        attempts = self.attempts(info, without) if self.work < limit else iter(())
+        for fix in attempts:
+            if fix:
+                yield fix
+            if self.work >= limit:
+                return
+
+    def attempts(self, info: WorkloadInfo, without: Collection[Kind] = ()) -> Iterator[Fix | None]:
         """Yield a fix, or None, for each approach. Between them the world is as it was."""
         for ladder in ladders(self.diagnosis, info):
             self._limit = self.work + self._patience if self._patience else None
             try:
-                fix = next(filter(None, (self._pursue(info, start) for start in ladder)), None)
+                fix = next(filter(None, (self._pursue(info, start, without) for start in ladder)), None)
             except _OutOfPatienceError:
                 self.given_up.add(info.key)
                 fix = None
             self._limit = None
             yield fix
 
-    def _pursue(self, info: WorkloadInfo, remedies: list[Remedy]) -> Fix | None:
+    def _pursue(self, info: WorkloadInfo, remedies: list[Remedy], without: Collection[Kind]) -> Fix | None:
         if any(remedy.alone for remedy in remedies) and self._known_to_fail(info, remedies):
             return None
         for round in range(MOST_ROUNDS):
-            if any(remedy.kind in self._without for remedy in remedies):
+            if any(remedy.kind in without for remedy in remedies):
                 return None
             with self.trial(remedies) as tried:
                 if tried is None or info.key not in self.world.kueue.workloads:
