@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
-from itertools import groupby, islice
+from functools import cache
+from itertools import compress, islice
 from typing import Any
 
 import msgspec
@@ -27,7 +27,7 @@ from planner.sources.manifests.merge import Merger, is_dumped
 from planner.sources.manifests.unrendered import Unrendered, deploys_queues
 
 _BATCH = 256
-"""How many objects of one kind are decoded together: few enough to stay in the processor's cache."""
+"""How many items are decoded together: few enough to stay in the processor's cache."""
 _USUAL_START = re.compile(rb'\{\s*"apiVersion":\s*"([\w./-]*)",\s*"kind":\s*"(\w+)"')
 _MARKS = (b"apiVersion", b"kind", b"controllerManager", b"managerConfig", b"gitVersion", b"items")
 _TEMPLATE = re.compile(rb"\{\{-? *(?:\.Values|\.Release|\.Chart|include |if |range |template |with |toYaml )")
@@ -161,32 +161,44 @@ class Collector:
         self, items: Iterable[Any], default: tuple[str, str], source: str, read: Counter[str]
     ) -> Iterator[tuple[int, Any]]:
         """Add the items that decode straight from JSON. Yield the others as plain data, with their positions."""
-        position = 0
-        for header, run in groupby(items, partial(_header, default)):
-            api_version, kind = (word.decode() for word in header)
-            decode = self._decoder(api_version, kind)
-            is_unread = kind and not kind.endswith("List") and not _is_known(api_version, kind)
-            # Plain data is taken item by item, so that the first fault in the file is the one reported.
-            while batch := list(islice(run, _BATCH if decode else 1)):
-                if is_unread:
-                    self._skip(source, api_version, kind)
-                elif not (decode and self._add_dumped(decode, batch, source, read)):
-                    for at, value in enumerate(batch, position):
-                        if not (decode and self._add_dumped(decode, [value], source, read)):
-                            yield at, decode_json(value, source) if isinstance(value, msgspec.Raw) else value
-                position += len(batch)
+        numbered = enumerate(items)
+        for position, first in numbered:
+            # Until an object has been read, the next item may still show that this is some other array.
+            more = _BATCH - 1 if read and isinstance(first, msgspec.Raw) else 0
+            batch = {position: first} | dict(islice(numbered, more))
+            by_header: defaultdict[tuple[bytes, ...], list[int]] = defaultdict(list)
+            for position, value in batch.items():
+                if isinstance(value, msgspec.Raw):
+                    by_header[_header(value, default)].append(position)
+            for header, positions in by_header.items():
+                api_version, kind = (word.decode() for word in header)
+                if decode := self._decoder(api_version, kind):
+                    self._take_dumped(decode, batch, positions, source, read)
+                elif kind and not kind.endswith("List") and not _is_known(api_version, kind):
+                    for position in positions:
+                        self._skip(source, api_version, kind)
+                        del batch[position]
+            for position, value in batch.items():
+                yield position, decode_json(value, source) if isinstance(value, msgspec.Raw) else value
 
-    def _add_dumped(self, decode: Decoder, texts: list[msgspec.Raw], source: str, read: Counter[str]) -> bool:
-        """Add and count the objects if all of them are dumped and decode as they are. Return whether that is so."""
+    def _take_dumped(
+        self, decode: Decoder, batch: dict[int, msgspec.Raw], positions: list[int], source: str, read: Counter[str]
+    ) -> None:
+        """Add and count those objects of one kind that are dumped and decode as they are. Take them out of `batch`."""
         try:
-            objects = [completed(item, source) for item in decode(texts)]
+            objects = [completed(item, source) for item in decode(map(batch.__getitem__, positions))]
         except (ValueError, RecursionError):
-            return False  # The plain data either has nulls or will make a better message.
-        if not all(map(is_dumped, objects)):
-            return False
-        self.merger.add(objects)
-        read[objects[0].kind] += len(objects)
-        return True
+            # As plain data, the faulty one either has nulls or will make a better message.
+            if half := len(positions) // 2:
+                self._take_dumped(decode, batch, positions[:half], source, read)
+                self._take_dumped(decode, batch, positions[half:], source, read)
+            return
+        dumped = list(map(is_dumped, objects))
+        for position in compress(positions, dumped):
+            del batch[position]
+        if objects := list(compress(objects, dumped)):
+            self.merger.add(objects)
+            read[objects[0].kind] += len(objects)
 
     def _skip(self, source: str, api_version: str, kind: str) -> None:
         note = "no answer depends on it"
@@ -307,14 +319,13 @@ def reason_not_to_parse(file: File) -> str:
     return TEMPLATE if is_template and b"# Source: " not in file.data[:100] else ""
 
 
-def _header(default: tuple[str, str], item: object) -> tuple[bytes, ...]:
-    """Return the apiVersion and kind of an item that is still JSON. Both are empty for any other."""
-    if isinstance(item, msgspec.Raw):
-        if match := _USUAL_START.match(item):
-            return match.groups()
-        with suppress(ValueError, RecursionError):
-            header = _HEADER.decode(item)
-            return (header.api_version or default[0]).encode(), (header.kind or default[1]).encode()
+def _header(raw: msgspec.Raw, default: tuple[str, str]) -> tuple[bytes, ...]:
+    """Return an item's apiVersion and kind; both are empty if it is no object."""
+    if match := _USUAL_START.match(raw):
+        return match.groups()
+    with suppress(ValueError, RecursionError):
+        header = _HEADER.decode(raw)
+        return (header.api_version or default[0]).encode(), (header.kind or default[1]).encode()
     return b"", b""
 
 

@@ -1,5 +1,6 @@
 """A long JSON list is read in pieces, with the same result or error as when it is read whole."""
 
+import copy
 import gzip
 import json
 from random import Random
@@ -88,3 +89,19 @@ def test_compressed_data_that_is_cut_short_is_refused(both_ways):
     in_pieces, whole, _ = both_ways(gzip.compress(KUBECTL.encode())[:-200])
     assert in_pieces == whole
     assert "damaged or cut short" in whole
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_odd_items_among_dumped_ones_are_read_as_if_one_by_one(both_ways, seed):
+    random, items = Random(seed), copy.deepcopy(ITEMS)
+    random.shuffle(items)
+    for pod in random.sample([item for item in items if item["kind"] == "Pod"], 6):
+        pod["spec"]["tolerations"] = None
+    for name in "abc":
+        items.insert(
+            random.randrange(len(items)), {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+        )
+        items.insert(random.randrange(len(items)), {"apiVersion": "v1", "kind": "Event", "metadata": {"name": name}})
+    in_pieces, whole, _ = both_ways(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}).encode())
+    assert in_pieces == whole
+    assert sum(row["objects"] for row in whole[2]) == len(items)
