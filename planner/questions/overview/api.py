@@ -235,7 +235,7 @@ class Overview(Accessor):
 
     @memoized
     def _backlog(self) -> Backlog:
-        return backlog(self._session.settled)
+        return backlog(self._session.settled, self._sizes(self._session.settled))
 
     @memoized
     def _advice(self) -> RankedActions:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from planner.admission.info import WorkloadInfo
 from planner.admission.pending import ranked
+from planner.questions.overview.service import Sizes
 from planner.questions.pending.causes import QUOTA_FREES, UNKNOWN, Diagnosis, Wait
 from planner.questions.pending.fixes import rebalancing
 from planner.questions.pending.fixes.search import Fix
@@ -56,14 +57,14 @@ def is_large(world: World) -> bool:
     return len(world.snapshot.of_kind("Node")) > LARGE_FLEET
 
 
-def backlog(world: World) -> Backlog:
+def backlog(world: World, sizes: Sizes) -> Backlog:
     most = _LARGE_FLEET_EXPLAINED if is_large(world) else MOST_EXPLAINED
     with collector_paused():
         diagnosis, groups = Diagnosis(world), dict[object, list[WorkloadInfo]]()
         for info in sorted(filter(diagnosis.waits, world.kueue.workloads.values()), key=lambda info: ranked(info)[:4]):
             alike = (info.local_queue, info.demand, info.priority, info.workload.spec.active)
             groups.setdefault(info.key if info.holding else alike, []).append(info)
-        sized = [(members, diagnosis.verdicts.gpus(members[0])) for members in groups.values()]
+        sized = [(members, sizes[members[0]]) for members in groups.values()]
         sized.sort(key=lambda group: -len(group[0]) * float(group[1] or 0))
         found = [
             Waiting(

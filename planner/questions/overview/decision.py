@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -20,7 +21,7 @@ from planner.questions.overview.service import HOUR, waited
 from planner.questions.pending.causes import NEVER, NODES_FREE, QUOTA_FREES, UNKNOWN
 from planner.questions.pending.tables import Waiting
 from planner.snapshot.clock import capture_text
-from planner.snapshot.nodes import Mask, node_index
+from planner.snapshot.nodes import node_index
 from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.manifests.coverage import missing_kinds
@@ -181,32 +182,33 @@ def _overdue(
     world: World, waiting: Iterable[Waiting], started: set[str], now: float | None, acceptable_wait: float
 ) -> dict[Models, Fraction]:
     """Return the GPUs that overdue work asks for, by the models that it could use."""
-    nodes, found = PodSetNodes(world), dict[Models, Fraction]()
-    of_model = _nodes_by_model(world.snapshot)
+    reach, found = _ModelReach(world), dict[Models, Fraction]()
     for entry in waiting:
         if entry.info is None or not entry.gpus:
             continue
         members = (world.owners.find(name) for name in entry.names if name not in started)
         waits = (waited(info.workload, now) for info in members if info is not None)
         count = sum(wait is None or wait > acceptable_wait for wait in waits)
-        if count and (models := _models(world, nodes, entry.info, of_model)):
+        if count and (models := reach.of(entry.info)):
             found[models] = found.get(models, 0) + entry.gpus * count
     return found
 
 
-def _nodes_by_model(snapshot: Snapshot) -> dict[str, Mask]:
-    gpus = fleet(snapshot).nodes
-    models = np.array([gpus[name].model if name in gpus else None for name in node_index(snapshot).names])
-    return {model: models == model for model in {node.model for node in gpus.values()}}
+class _ModelReach:
+    def __init__(self, world: World) -> None:
+        self._world, self._nodes = world, PodSetNodes(world)
+        self._on_nodes: dict[bytes, Models] = {}
 
-
-def _models(world: World, nodes: PodSetNodes, info: WorkloadInfo, of_model: Mapping[str, Mask]) -> Models:
-    """Return the GPU models that the workload's GPU pods could run on in this cluster."""
-    queue = world.queue_of(info)
-    if queue is None or queue.multikueue:
-        return frozenset()
-    reached = [nodes.of(info, pod_set) for pod_set in info.demand.pod_sets if asks_for_devices(pod_set)]
-    return frozenset(model for model, own in of_model.items() if any((own & mask).any() for mask in reached))
+    def of(self, info: WorkloadInfo) -> Models:
+        """Return the GPU models that the workload's GPU pods could run on in this cluster."""
+        queue, found = self._world.queue_of(info), frozenset[str]()
+        for pod_set in filter(asks_for_devices, info.demand.pod_sets if queue and not queue.multikueue else ()):
+            nodes = self._nodes.of(info, pod_set)
+            if (key := np.packbits(nodes).tobytes()) not in self._on_nodes:
+                gpus, names = fleet(self._world.snapshot).nodes, node_index(self._world.snapshot).names
+                self._on_nodes[key] = frozenset(gpus[name].model for name in compress(names, nodes) if name in gpus)
+            found |= self._on_nodes[key]
+        return found
 
 
 def _spare(buckets: Buckets, models: Iterable[str]) -> Fraction:
