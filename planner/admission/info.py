@@ -17,7 +17,7 @@ Cursor = dict[tuple[int, str], int]
 """Per pod set and resource, the flavor at which an unfinished scan stopped."""
 
 
-class PodSetHolding(Struct):
+class PodSetHolding(Struct, gc=False):
     name: str
     count: int
     flavors: dict[str, str]
@@ -27,7 +27,7 @@ class PodSetHolding(Struct):
     awaits_topology: bool = False
 
 
-class Holding(Struct):
+class Holding(Struct, gc=False):
     """A quota reservation. It is never recomputed, and never changed in place."""
 
     cluster_queue: str

@@ -1,4 +1,9 @@
-"""Keeping Python's cycle collector out of bulk work."""
+"""Keeping Python's cycle collector out of bulk work.
+
+A full pass costs in proportion to the objects that the collector tracks, so the numerous records, which form no cycles,
+are structs with `gc=False`. `gc.freeze` is only for our own processes: in a notebook it would also freeze the user's
+objects, and a cluster that is loaded again would never be freed.
+"""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ class PlacementRequest(Struct):
     """The pod's own; the flavor's are added when it is placed."""
 
 
-class TopologyUse(Struct, frozen=True):
+class TopologyUse(Struct, frozen=True, gc=False):
     """What one pod set holds. `requests` is one pod's, without its `pods` slot."""
 
     flavor: str
