@@ -34,7 +34,11 @@ def recommend(path: Path, existing: str) -> Measurement:
         waits = cluster.replay(demand.with_seed(seed), scenario=scenario, existing=existing).waits("queue")
         held += waits["p95_hours"].max() <= WAIT_HOURS and not waits["still_waiting"].any()
     _require(scenario.steps, "it recommends no change")
+    # The demand alone fits the fleet. A backlog goes ahead of it, so that it takes new nodes, but not without limit.
+    added = cluster.what_if(scenario).after.waste()["gpus"].sum() - (installed := cluster.waste()["gpus"].sum())
+    waiting = cluster.workloads().query("state == 'pending'")["gpus"].sum()
+    fits = 0 < added <= waiting + installed if existing == "keep" else round(added) == 0
+    _require(fits, f"it adds {added:,.0f} GPUs to {installed:,.0f}, with {waiting:,.0f} asked for by waiting workloads")
     _require(held >= MUST_HOLD, f"it meets its target on only {held} of {UNSEEN_SEEDS} other seeds")
-    return measured.noting(
-        f"{len(demand)} jobs; {len(scenario.steps)} steps hold on {held} of {UNSEEN_SEEDS} other seeds"
-    )
+    plan = f"{len(scenario.steps)} steps with {added:,.0f} new GPUs"
+    return measured.noting(f"{len(demand)} jobs; {plan} hold on {held} of {UNSEEN_SEEDS} other seeds")

@@ -15,6 +15,7 @@ from planner.questions.recommend.replays import Replays, Seed, Steps
 from planner.questions.recommend.scores import Score
 from planner.questions.recommend.search import (
     CHECK_SEEDS,
+    PROBES,
     ROUNDS,
     PlanSearch,
     SearchResult,
@@ -96,7 +97,7 @@ class MonthSearch:
         done = self.months[-1].steps if self.months else ()
         trials = Trials(self.replays, self.means.keep, self.rack_down, done, number)
         search = PlanSearch(trials, self._seeds)
-        search.measure_needs()
+        trials.measure_needs(self._seeds[:PROBES])
         if self.months:
             trials.types = self.months[0].trials.types
         else:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from html import escape
 from statistics import median
@@ -17,12 +19,14 @@ from planner.kube.validation.basics import check_count
 from planner.questions.outcome.api import Outcome
 from planner.questions.outcome.tables import CAVEATS
 from planner.questions.recommend import tables
+from planner.questions.recommend.backlog import BacklogSearch
 from planner.questions.recommend.inputs import Means, first_steps, jobs_of
 from planner.questions.recommend.node_types import Choice
 from planner.questions.recommend.replays import Replayer, Replays, Seed
 from planner.questions.recommend.scores import Score, WaitTarget
 from planner.questions.recommend.search import (
     CHECK_SEEDS,
+    PROBES,
     PlanSearch,
     SearchResult,
     expected_replays,
@@ -39,6 +43,7 @@ from planner.sources.prices import PriceSource
 from planner.sources.run_time_factors import FactorSource
 from planner.sources.traces.trace import HOUR, Duration, Trace, in_words, seconds_of
 from planner.text import counted, listed
+from planner.topology.fleet import fleet
 from planner.whatif.scenario import ScenarioPlan
 from planner.whatif.steps.new_nodes import MAX_NODES
 
@@ -123,19 +128,23 @@ class Recommend(Accessor):
         replays = Replays(Replayer(snapshot, draw, options, target, first), workers, dask, progress)
         trials = Trials(replays, means.keep, rack_down)
         means.check(trials.world())
-        search, unpriced = PlanSearch(trials, chosen_on), list[Caveat]()
+        search, found, why_not = None, None, ""
         try:
             with replays.running("recommend", expected_replays(seeds, means.levers) + 3 * CHECK_SEEDS):
-                search.measure_needs()
+                trials.measure_needs(chosen_on[:PROBES])
                 trials.types, unpriced = means.node_types(trials.world(), trials.needs)
+                search = (BacklogSearch if trials.long_backlog else PlanSearch)(trials, chosen_on)
                 found = search.run(means.levers, max_nodes, fresh)
                 why_not = "" if found.met else obstacle(trials, found, max_nodes)
-                for plan in (Candidate(), found.plan.without_nodes(), found.plan):
+                for plan in () if trials.long_backlog else (Candidate(), found.plan.without_nodes(), found.plan):
                     trials.scores(plan, found.checked_on)
         except KeyboardInterrupt:
-            if not trials.needs:
+            if search is None:
                 raise
-            found, why_not = search.best_so_far(fresh)
+            if found and found.met:
+                found = replace(found, interrupted=True)
+            else:
+                found, why_not = search.best_so_far(fresh)
         return Recommendation(session, trials, found, why_not, (growth, months_ahead), unpriced)
 
 
@@ -156,12 +165,14 @@ class Recommendation:
         self.met = found.met
         """Whether it meets the target on every seed that it was chosen on, and on at least 8 of 10 others."""
         self.interrupted = found.interrupted
-        """Whether Ctrl-C ended the search. The changes are then the best so far, and `met` is false."""
+        """Whether Ctrl-C ended the search. The changes are then the best so far, confirmed only if `met` is true."""
+        self.compared = not (found.interrupted or trials.long_backlog)
+        """For the package's own use: whether `waits` and `checks` need no further replays."""
         self.obstacle = why_not
         """Why the target cannot be met; empty if it can."""
         steps = (*trials.first.steps, *trials.steps(found.plan))
         description = f"{'So that' if found.met else 'It falls short of the target that'} {trials.target}."
-        description = why_not if found.interrupted else description
+        description = why_not if found.interrupted and not found.met else description
         inputs = (*session.input_paths, *trials.first.scenario_files, *trials.first.inputs)
         self.scenario = Scenario.of(ScenarioPlan("recommendation", description, steps), inputs)
         """The changes, to save, replay or try as a what-if."""
@@ -239,23 +250,30 @@ class Recommendation:
 
     def summary(self) -> str:
         """Return the recommendation in a few sentences."""
-        if self.interrupted:
-            return f"{self.obstacle} It is to {self._action()}."
-        target, (before, after) = self._trials.target, self._checked.values()
+        trials, plan, seeds = self._trials, self._found.plan, self._found.checked_on
+        if self.interrupted and not self.met:
+            return self.obstacle + (f" It is to {self._action()}." if trials.steps(plan) else "")
         if not self.met:
-            return f"The target that {target} cannot be met. {self.obstacle}"
-        down = " with a rack down" if self._trials.rack_down else ""
-        when = f" in month {self._ahead}" if self._ahead else ""
+            return f"The target that {trials.target} cannot be met. {self.obstacle}"
+        down = " with a rack down" if trials.rack_down else ""
+        goal = f"{trials.target}{down}{f' in month {self._ahead}' if self._ahead else ''}"
+        after, varies = trials.scores(plan, seeds), trials.varies(seeds)
         checked = f"on {sum(result.met for result in after)} of {len(after)} seeds that it was not chosen on"
-        today = f" (today: {sum(result.met for result in before)})"
-        if not self._trials.varies(self._found.checked_on):
-            checked, today = "on this demand alone, which is too short to vary by seed", ""
-        if self._found.plan == Candidate():
-            return f"Nothing needs to change: {target}{down}{when}, {checked}."
-        return (
-            f"So that {target}{down}{when}: {self._action()}. That wait goes from {_typical(before)} to "
-            f"{_typical(after)}, and the target is met {checked}{today}."
-        ) + (f" {self._why_buy(after)}" if any(self._found.plan.nodes) else "")
+        if not varies:
+            checked = "on this demand alone, which is too short to vary by seed"
+        if plan == Candidate():
+            return f"Nothing needs to change: {goal}, {checked}."
+        wait, today = f"is then {_typical(after)}", ""
+        if self.compared:
+            before = trials.scores(Candidate(), seeds)
+            wait = f"goes from {_typical(before)} to {_typical(after)}"
+            today = f" (today: {sum(result.met for result in before)})" if varies else ""
+        said = f"So that {goal}: {self._action()}. That wait {wait}, and the target is met {checked}{today}."
+        if any(plan.nodes) and trials.long_backlog:
+            said += f" {_backlog_in_words(trials)}"
+        elif any(plan.nodes) and self.compared:
+            said += f" {self._why_buy(after)}"
+        return said + (" The comparison with today's waits was interrupted." if self.interrupted else "")
 
     def _action(self) -> str:
         pairs = zip(self._trials.types, self._found.plan.nodes, strict=False)
@@ -290,10 +308,12 @@ class Recommendation:
     def _target(self) -> dict[str, Any]:
         return {"target_hours": self._trials.target.wait / HOUR, "percentile": self._trials.target.percentile}
 
-    @property
+    @cached_property
     def _checked(self) -> dict[str, list[Score]]:
-        plans = {"before": Candidate(), "after": self._found.plan}
-        return {name: self._trials.scores(plan, self._found.checked_on) for name, plan in plans.items()}
+        plans, seeds = {"before": Candidate(), "after": self._found.plan}, self._found.checked_on
+        running = nullcontext() if self.compared else self._trials.replays.running("waits", len(seeds))
+        with running:
+            return {name: self._trials.scores(plan, seeds) for name, plan in plans.items()}
 
     def _seeds(self, count: int) -> Sequence[Seed]:
         require(1 <= count <= CHECK_SEEDS, "seeds", f"{count} is out of range", f"Write 1 to {CHECK_SEEDS}.")
@@ -302,7 +322,7 @@ class Recommendation:
     @cached_property
     def _caveats(self) -> tuple[Caveat, ...]:
         trials, found = self._trials, self._found
-        if self.interrupted:  # Whoever interrupts does not want to wait for further replays.
+        if self.interrupted and not self.met:  # Whoever interrupts does not want to wait for further replays.
             own = [Caveat("warning.interrupted", "search", self.obstacle), *trials.caveats(found.plan)]
         else:
             own = [*plan_caveats(trials, found), *trials.scores(found.plan, found.checked_on[:1])[0].caveats]
@@ -319,6 +339,15 @@ class Recommendation:
 def _typical(scores: Sequence[Score]) -> str:
     bound = "at least " if any(result.wait.at_least for result in scores) else ""
     return bound + in_words(median(result.wait.seconds for result in scores))
+
+
+def _backlog_in_words(trials: Trials) -> str:
+    installed = float(fleet(trials.world().snapshot).installed)
+    return (
+        f"The nodes also serve a backlog: {counted(len(trials.backlog), 'workload')} in the snapshot wait for "
+        f"{trials.backlog_gpus:,.0f} GPUs, and {installed:,.0f} are installed. To plan for the demand alone, keep only "
+        "the serving workloads (`existing`)."
+    )
 
 
 def _month_in_words(month: int | None, months: int) -> str:

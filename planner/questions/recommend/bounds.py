@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from planner.admission.quota import QuotaNode
 from planner.kube.quantity import Amounts
 from planner.questions.recommend.recovery import is_gpu_charge
 from planner.questions.recommend.scores import WaitTarget
-from planner.questions.replay.records import Record
+from planner.questions.replay.records import JobRecord
 from planner.questions.replay.simulation import Simulation
 from planner.questions.replay.tracker import queue_named
 from planner.snapshot.snapshot import Snapshot
@@ -65,10 +65,10 @@ class LateJobs:
             raise AlreadyMissed
 
 
-def least_charges(world: World, record: Record) -> dict[TraceJobKind, Amounts]:
+def least_charges(world: World, jobs: Iterable[JobRecord]) -> dict[TraceJobKind, Amounts]:
     """Return the least GPU quota that each kind of job holds while it runs."""
     charges: dict[TraceJobKind, Amounts] = {}
-    for kind, demand in {job.kind: job.info.demand for job in record.jobs if job.kind is not None}.items():
+    for kind, demand in {job.kind: job.info.demand for job in jobs if job.kind is not None}.items():
         amounts = Counter[str]()
         for pod_set in demand.pod_sets:
             pods = min(pod_set.count, pod_set.count if pod_set.min_count is None else pod_set.min_count)

@@ -12,7 +12,7 @@ from planner.base import options as common
 from planner.base.session import Session
 from planner.base.workers.choice import add_workers
 from planner.errors import InputError
-from planner.questions.recommend.api import Recommend
+from planner.questions.recommend.api import Recommend, Recommendation
 from planner.questions.replay.command import TEXT_ROWS, add_demand, model_options, read_demand
 from planner.snapshot.caveats import Caveat
 from planner.sources.exports import save_all
@@ -74,6 +74,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     common.add_formats(parser)
 
 
+def _shown(args: argparse.Namespace, found: Recommendation) -> list[str]:
+    if args.table or args.format != "text":
+        return [args.table or ("curve" if args.curve else "actions")]
+    wanted = {"actions": True, "waits": found.compared, "curve": args.curve, "runway": args.growth}
+    return [name for name in wanted if wanted[name]]
+
+
 def run(args: argparse.Namespace) -> int:
     if args.table == "runway" and not args.growth:
         raise InputError("the runway needs a growth", field="--growth", mend="Give one such as 10%.")
@@ -87,13 +94,12 @@ def run(args: argparse.Namespace) -> int:
     if args.save_manifests:
         texts[args.save_manifests] = found.outcome.to_yaml()
     save_all(texts, found.scenario.plan.inputs)
-    if found.interrupted:
-        shown = ["actions"]
-    elif args.table or args.format != "text":
-        shown = [args.table or ("curve" if args.curve else "actions")]
-    else:
-        shown = ["actions", "waits", *(["curve"] if args.curve else []), *(["runway"] if args.growth else [])]
-    tables = {name: getattr(found, name)() for name in shown}
+    tables, interrupted = {"actions": found.actions()}, found.interrupted
+    try:
+        tables = tables if interrupted else {name: getattr(found, name)() for name in _shown(args, found)}
+    except KeyboardInterrupt:
+        output.warn("The further replays were interrupted, so only the actions are shown.")
+        interrupted = True
     summary = [found.summary(), *([tables["runway"].attrs["summary"]] if "runway" in tables else [])]
     if "actions" in tables and found.scenario.steps and args.format == "text":
         summary.append(f"Applied to the snapshot, the {found.outcome.summary()}")
@@ -101,9 +107,9 @@ def run(args: argparse.Namespace) -> int:
         output.view(table, columns=["action"] if name == "actions" else None, limit=TEXT_ROWS, empty="None.")
         for name, table in tables.items()
     ]
-    if not found.met and args.format != "text":
+    if (found.interrupted or not found.met) and args.format != "text":
         output.warn(found.summary())
     output.emit(args, *views, summary="\n".join(summary))
-    if found.interrupted:
+    if interrupted:
         return common.INTERRUPTED
     return exit_status(found.met, session, args.existing, found.actions().attrs["caveats"])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate
 from math import gcd
 
 from planner.admission.demand import PodSetDemand
 from planner.admission.eligibility import eligible_flavors
+from planner.admission.explain import Explainer
+from planner.admission.info import WorkloadInfo
 from planner.admission.queues import QueueNode
 from planner.admission.quota import Pair, QuotaNode
 from planner.capacity.backing import Backing, backing
@@ -18,7 +21,7 @@ from planner.capacity.pro_rata import pro_rata
 from planner.capacity.supply import Supply
 from planner.kube.convert import fingerprint
 from planner.kube.quantity import Amounts
-from planner.questions.replay.records import Record
+from planner.questions.replay.records import JobRecord
 from planner.remedies.flavors import flavor_for
 from planner.remedies.references import set_quota
 from planner.snapshot.nodes import Mask, node_index
@@ -297,7 +300,7 @@ class QueueNeed:
     leading: tuple[str, ...]
     """The resources by which quota is shared out: its GPUs, or without any, all that it asks for."""
     in_demand: bool = False
-    """Whether the demand has such jobs, and not only the snapshot."""
+    """Whether the demand has such jobs, or has to share its quota with such workloads that wait in the snapshot."""
     peak: Amounts = field(default_factory=dict)
     largest: Amounts = field(default_factory=dict)
     standing: Amounts = field(default_factory=dict)
@@ -325,32 +328,61 @@ def is_gpu_charge(world: World, resource: str) -> bool:
     )
 
 
-def needs_of(world: World, records: Iterable[Record]) -> list[QueueNeed]:
-    """Return each queue's needs, with the highest peaks of any of the replays."""
+def backlog_of(world: World, jobs: Iterable[JobRecord]) -> list[JobRecord]:
+    """Return the snapshot's workloads that wait, without those that could never be admitted."""
+    explainer = Explainer(world.kueue, world.owners.id_of)
+    return [job for job in jobs if job.origin == "pending" and (job.info.holding or not explainer.never(job.info))]
+
+
+def needs_of(world: World, draws: Iterable[Sequence[JobRecord]], backlog: Iterable[JobRecord]) -> list[QueueNeed]:
+    """Return each queue's needs, with the highest peaks of any of these draws of the jobs."""
     needs: dict[object, QueueNeed] = {}
     keys: dict[tuple[str, PodSetDemand], object] = {}
-    for record in records:
+    waiting = {job.info for job in backlog}
+    for jobs in draws:
         changes: dict[tuple[object, str], list[tuple[float, int]]] = {}
         standing: dict[tuple[object, str], int] = {}
-        for job in record.jobs:
-            for pod_set in job.info.demand.pod_sets if job.origin in ("demand", "running") else ():
-                if (place := (job.cluster_queue, pod_set)) not in keys:
-                    keys[place] = _register(world, needs, *place)
-                need = needs[key := keys[place]]
-                need.in_demand |= job.origin == "demand"
-                for resource, amount in _charges(pod_set):
-                    changes.setdefault((key, resource), []).extend(
-                        [(job.arrival, amount), (job.arrival + max(job.run_time - job.age, 1e-3), -amount)]
-                    )
-                    if job.run_time == NEVER:
-                        standing[key, resource] = standing.get((key, resource), 0) + amount
-                    elif job.origin == "demand":
-                        need.largest[resource] = max(need.largest.get(resource, 0), amount)
+        for job, pod_set in _counted(world, jobs, waiting):
+            if (place := (job.cluster_queue, pod_set)) not in keys:
+                keys[place] = _register(world, needs, *place)
+            need = needs[key := keys[place]]
+            need.in_demand |= job.origin != "running"
+            for resource, amount in _charges(pod_set):
+                changes.setdefault((key, resource), []).extend(
+                    [(job.arrival, amount), (job.arrival + max(job.run_time - job.age, 1e-3), -amount)]
+                )
+                if job.run_time == NEVER:
+                    standing[key, resource] = standing.get((key, resource), 0) + amount
+                elif job.origin == "demand":
+                    need.largest[resource] = max(need.largest.get(resource, 0), amount)
         for (key, resource), steps in changes.items():
             need, peak = needs[key], max(accumulate(amount for _, amount in sorted(steps)))
             need.peak[resource] = max(need.peak.get(resource, 0), peak)
             need.standing[resource] = max(need.standing.get(resource, 0), standing.get((key, resource), 0))
     return [need for need in needs.values() if need.leading]
+
+
+def _counted(
+    world: World, jobs: Sequence[JobRecord], waiting: Collection[WorkloadInfo]
+) -> Iterator[tuple[JobRecord, PodSetDemand]]:
+    """Yield the pod sets of the demand, of what runs, and of what is `waiting` for the same quota as the demand."""
+
+    @cache
+    def quotas(name: str, pod_set: PodSetDemand) -> set[tuple[str, Pair]]:
+        need, queue = QueueNeed(name, pod_set, _leading(world, pod_set)), world.queues.get(name)
+        pairs = ((flavor, lead) for lead in need.leading if queue for flavor in need.flavors(queue, lead, world, None))
+        return {(name, pair) for pair in pairs}
+
+    pod_sets = [(job, pod_set) for job in jobs for pod_set in job.info.demand.pod_sets]
+    wanted = {quota for job, each in pod_sets if job.origin == "demand" for quota in quotas(job.cluster_queue, each)}
+    for job, pod_set in pod_sets:
+        if job.origin in ("demand", "running") or (job.info in waiting and wanted & quotas(job.cluster_queue, pod_set)):
+            yield job, pod_set
+
+
+def _leading(world: World, pod_set: PodSetDemand) -> tuple[str, ...]:
+    charged = sorted(name for name, amount in pod_set.charge.items() if amount)
+    return tuple([name for name in charged if is_gpu_charge(world, name)] or charged)
 
 
 def _charges(pod_set: PodSetDemand) -> Iterator[tuple[str, int]]:
@@ -359,7 +391,7 @@ def _charges(pod_set: PodSetDemand) -> Iterator[tuple[str, int]]:
 
 def _register(world: World, needs: dict[object, QueueNeed], queue: str, pod_set: PodSetDemand) -> object:
     charge, spec = {name: amount for name, amount in pod_set.charge.items() if amount}, pod_set.spec
-    leading = tuple(sorted(name for name in charge if is_gpu_charge(world, name)) or sorted(charge))
+    leading = _leading(world, pod_set)
     placement = fingerprint((spec.node_selector, spec.affinity, spec.tolerations))
     key = queue, leading, pod_set.explicit_topology, placement
     need = needs.setdefault(key, QueueNeed(queue, pod_set, leading))

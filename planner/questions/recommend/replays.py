@@ -16,7 +16,7 @@ from planner.kube.quantity import Amounts
 from planner.questions.recommend.bounds import AlreadyMissed, LateJobs, exceeds_quota, least_charges
 from planner.questions.recommend.scores import Score, WaitTarget, score
 from planner.questions.replay.api import progress_bar
-from planner.questions.replay.records import Record, ReplayOptions
+from planner.questions.replay.records import JobRecord, Record, ReplayOptions
 from planner.questions.replay.simulation import Observer, Simulation, play_now, starting_world
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.snapshot import Snapshot
@@ -151,14 +151,15 @@ class Replays:
                 if pool is not None:
                     pool.close()
 
-    def record(self, steps: Steps, seed: Seed, load: float) -> Record:
-        """Return the whole record of a replay in this process."""
-        record = self.replayer.record(steps, seed, load)
-        assert record is not None
-        self._keep((Setup(steps), seed, load), score(record, self.replayer.target), None)
-        self._charges |= least_charges(self.replayer.world_after(steps), record)
-        self._jobs = len(record.jobs)
-        return record
+    def jobs(self, steps: Steps, seed: Seed, load: float) -> list[JobRecord]:
+        """Return the jobs of a replay without running it, and learn their charges for ruling out candidates."""
+        replayer = self.replayer
+        world = replayer.world_after(steps)
+        with world.trial():
+            jobs = Simulation(world, replayer.trace(seed, load), replayer.options).submit_all()
+        self._charges |= least_charges(world, jobs)
+        self._jobs = len(jobs)
+        return jobs
 
     def scores(self, trials: Sequence[Trial]) -> list[Score]:
         """Return the score of each trial."""
@@ -186,6 +187,13 @@ class Replays:
             if len(found) < len(batch):
                 break
         return found
+
+    def try_each(self, trials: Sequence[Trial]) -> None:
+        """Replay each trial until it misses the target."""
+        for _ in self._run(
+            [trial for trial in trials if not (self._is_above(trial, 0) or self._rule_out(trial, 0))], 0
+        ):
+            pass
 
     def _decided(self, trials: Sequence[Trial], excess: int) -> list[Score] | None:
         """Return the answer of `scores_within`, or None if a trial that it depends on is still open."""

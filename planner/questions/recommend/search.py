@@ -21,10 +21,11 @@ CHECK_SEEDS = 10
 CHECKS_TO_PASS = 8
 FIRST_SEED = 1001
 """Far from the seeds that people try by hand, so that those are a fair test."""
-_PROBES = 3
+PROBES = 3
+"""On how many seeds the queues' needs are measured and levers are compared."""
 ROUNDS = 4
 _MOST_NODES = 4096
-_ONLY_IF_THEY_HELP = ("rebalance", "packing", "flavors")
+ONLY_IF_THEY_HELP = ("rebalance", "packing", "flavors")
 Counts = tuple[int, ...]
 Shortfall = tuple[float, float]
 """How many jobs too many wait too long, and the seconds that all jobs wait."""
@@ -53,7 +54,7 @@ def seeds_to_choose_on(count: int) -> tuple[list[Seed], Iterator[int]]:
 
 def expected_replays(seeds: int, levers: Collection[str]) -> int:
     """Return about how many replays it takes to choose a plan that buys one type of node."""
-    return _PROBES * (1 + len(levers) // 2) + 2 * seeds + 8
+    return PROBES * (1 + len(levers) // 2) + 2 * seeds + 8
 
 
 def missed_checks(seeds: Sequence[Seed], scores: Sequence[Score]) -> list[Seed]:
@@ -74,12 +75,11 @@ class PlanSearch:
         """On how many seeds that one met it."""
         self._known: dict[tuple[frozenset[str], Seed], list[tuple[Counts, bool]]] = {}
         self._largest = Candidate()
-
-    def measure_needs(self) -> None:
-        self.trials.measure_needs(self.seeds[:_PROBES])
+        self._may_buy = math.inf
 
     def run(self, levers: Collection[str], max_nodes: int | None, fresh: Iterator[int]) -> SearchResult:
         """Choose a plan and check it on `fresh` seeds. Those that it fails on join the others for another round."""
+        self._may_buy = math.inf if max_nodes is None else max_nodes
         for _ in range(ROUNDS):
             found = replace(self.choose(levers, max_nodes), checked_on=tuple(islice(fresh, CHECK_SEEDS)))
             if not found.met:
@@ -93,19 +93,16 @@ class PlanSearch:
         """Return a plan for the seeds at hand, which no others have checked yet."""
         recovered, enough = self._recover([lever for lever in LEVERS if lever in levers])
         self._largest = recovered
-        plan = recovered if enough else None if max_nodes == 0 else self._buy(recovered)
-        if plan and "overcommit" in levers and not self.trials.keep and self._passes(plan.without_nodes()):
-            plan = plan.without_nodes()
-        if plan is None or (max_nodes is not None and sum(plan.nodes) > max_nodes):
-            return SearchResult(recovered, False, tuple(self.seeds), (), plan or self._largest, recovered)
-        return SearchResult(plan, True, tuple(self.seeds), (), plan, recovered)
+        plan = recovered if enough else None if max_nodes == 0 else self._buy(recovered, self._hardest(recovered))
+        return self._result(plan, recovered, levers, max_nodes)
 
     def best_so_far(self, fresh: Iterator[int]) -> tuple[SearchResult, str]:
         """Return the result of a search that was interrupted, and a sentence on how far it can be trusted."""
         checks = tuple(islice(fresh, CHECK_SEEDS))
         found = SearchResult(self.best, False, tuple(self.seeds), checks, self.best, self.best, interrupted=True)
         if not self.best_met:
-            return found, "The search was interrupted, and the best plan so far misses the target."
+            kept = "The best plan so far misses it." if self.trials.steps(self.best) else "It recommends no change."
+            return found, f"The search was interrupted before any plan met the target. {kept}"
         how_far = f"meets the target on {self.best_met} of the {len(self.seeds)} seeds to choose on"
         return found, f"The search was interrupted. The best plan so far {how_far}; it is not confirmed on others."
 
@@ -115,7 +112,7 @@ class PlanSearch:
 
     def shortfall(self, plan: Candidate, to_beat: Shortfall | None = None) -> Shortfall:
         """Return how far a plan misses the target on the hardest seeds. If that is beyond `to_beat`, it is endless."""
-        trials, seeds = self.trials, self.seeds[:_PROBES]
+        trials, seeds = self.trials, self.seeds[:PROBES]
         scores = trials.scores(plan, seeds) if to_beat is None else trials.scores_within(plan, seeds, int(to_beat[0]))
         if len(scores) < len(seeds):
             return math.inf, math.inf
@@ -130,17 +127,17 @@ class PlanSearch:
     def _seeds_met(self, plan: Candidate, seeds: Sequence[Seed]) -> int:
         """Return how many of the seeds meet the target before one misses it, and note the best plan so far."""
         met = len(self.trials.scores_within(plan, seeds, 0))
+        is_better = (-met, self.cost(plan.nodes)) < (-self.best_met, self.cost(self.best.nodes))
         if met < len(seeds) and plan == self.best:
             self.best_met = 0
-        elif (
-            seeds and met == len(seeds) and (-met, self.cost(plan.nodes)) < (-self.best_met, self.cost(self.best.nodes))
-        ):
+        elif seeds and met == len(seeds) and is_better and sum(plan.nodes) <= self._may_buy:
             self.best, self.best_met = plan, met
         return met
 
     def _recover(self, levers: Sequence[str]) -> tuple[Candidate, bool]:
         """Try each kind of change in turn, and return the plan and whether it meets the target."""
         plan, idle = Candidate(), list[str]()
+        self.shortfall(plan)  # Whole replays, side by side: if one misses, the levers are compared with them.
         if self._passes(plan):
             return plan, True
         for lever in levers:
@@ -151,7 +148,7 @@ class PlanSearch:
                 return (tried, True) if self._passes(tried) else (plan, False)
             before = self.shortfall(plan)
             after = self.shortfall(tried, before)
-            if after > before or (after == before and lever in _ONLY_IF_THEY_HELP):
+            if after > before or (after == before and lever in ONLY_IF_THEY_HELP):
                 continue
             plan = tried
             if not self.best_met:
@@ -165,10 +162,23 @@ class PlanSearch:
                 return plan, True
         return plan, False
 
-    def _buy(self, base: Candidate) -> Candidate | None:
+    def _result(
+        self, plan: Candidate | None, recovered: Candidate, levers: Collection[str], max_nodes: int | None
+    ) -> SearchResult:
+        """Return the result for a plan that meets the target, without its nodes if their quota is enough alone."""
+        if plan and "overcommit" in levers and not self.trials.keep and self._passes(plan.without_nodes()):
+            plan = plan.without_nodes()
+        if plan is None or (max_nodes is not None and sum(plan.nodes) > max_nodes):
+            return SearchResult(recovered, False, tuple(self.seeds), (), plan or self._largest, recovered)
+        return SearchResult(plan, True, tuple(self.seeds), (), plan, recovered)
+
+    def _hardest(self, plan: Candidate) -> Seed:
+        scores = self.trials.scores(plan, self.seeds[:PROBES])
+        return max(zip(self.seeds, scores, strict=False), key=lambda pair: (pair[1].excess, pair[1].wait))[0]
+
+    def _buy(self, base: Candidate, hardest: Seed) -> Candidate | None:
         """Return `base` with enough nodes for every seed, or None. The hardest seeds are tried first."""
-        scores = self.trials.scores(base, self.seeds[:_PROBES])
-        hard = [max(zip(self.seeds, scores, strict=False), key=lambda pair: (pair[1].excess, pair[1].wait))[0]]
+        hard = [hardest]
         while (nodes := self._cheapest(base, hard)) is not None:
             if self._passes(plan := base.adding(nodes)):
                 return plan
@@ -208,11 +218,17 @@ class PlanSearch:
 
     @property
     def _most(self) -> int:
-        """The most nodes to try: two for every pod at the peak, and a few more."""
-        return min(2 * sum(need.peak.get(PODS, 0) for need in self.trials.needs if need.in_demand) + 8, _MOST_NODES)
+        """The most nodes to try: two for every pod at the peak or in the backlog, and a few more."""
+        peak = sum(need.peak.get(PODS, 0) for need in self.trials.needs if need.in_demand)
+        waiting = sum(pod_set.count for job in self.trials.backlog for pod_set in job.info.demand.pod_sets)
+        return min(2 * (peak + waiting) + 8, _MOST_NODES)
+
+    @property
+    def _fewest_to_try(self) -> int:
+        return 2
 
     def _growing_counts(self) -> Iterator[Counts]:
-        size = 2
+        size = self._fewest_to_try
         while self.trials.types and size < 4 * self._most:
             yield (min(size, self._most),) * len(self.trials.types)
             size *= 4

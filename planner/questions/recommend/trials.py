@@ -11,9 +11,10 @@ from planner.kube.core import Node
 from planner.kube.strict import require
 from planner.questions.recommend import recovery
 from planner.questions.recommend.node_types import NodeType
-from planner.questions.recommend.recovery import QueueNeed, QuotaPlan, needs_of
+from planner.questions.recommend.recovery import QueueNeed, QuotaPlan, backlog_of, needs_of
 from planner.questions.recommend.replays import Replays, Seed, Setup, Steps
 from planner.questions.recommend.scores import Score
+from planner.questions.replay.records import JobRecord
 from planner.remedies.side_effects import newly_unbacked
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.nodes import Mask, node_index
@@ -53,6 +54,10 @@ class Trials:
         self.replays, self.keep, self.rack_down, self.done, self.load = replays, keep, rack_down, done, load
         self.target, self.first = replays.replayer.target, replays.replayer.first
         self.needs: list[QueueNeed] = []
+        self.backlog: list[JobRecord] = []
+        self.backlog_gpus = 0.0
+        self.long_backlog = False
+        """Whether the workloads that wait in the snapshot ask for more GPUs than are installed."""
         self.types: list[NodeType] = []
         self.racks: dict[Candidate, list[str]] = {}
         self._backing = backing(self.world())
@@ -66,8 +71,12 @@ class Trials:
 
     def measure_needs(self, seeds: Sequence[Seed]) -> None:
         """Learn what the queues need, from the cluster as it is."""
-        records = [self.replays.record(self.done, seed, self.load) for seed in seeds]
-        self.needs = needs_of(self.world(), records)
+        jobs = [self.replays.jobs(self.done, seed, self.load) for seed in seeds]
+        self.backlog = backlog_of(self.world(), jobs[0])
+        self.backlog_gpus = sum(job.gpus or 0.0 for job in self.backlog)
+        self.long_backlog = self.backlog_gpus > fleet(self.world().snapshot).installed
+        # Quota for a short backlog would let in work that the demand is better off without.
+        self.needs = needs_of(self.world(), jobs, self.backlog if self.long_backlog else ())
 
     def scores(self, plan: Candidate, seeds: Sequence[Seed], scale: float = 1.0) -> list[Score]:
         """Return a score for each seed, with the demand scaled by `scale`."""
@@ -77,6 +86,10 @@ class Trials:
         """Return the scores of the seeds before the first on which more than `excess` jobs too many wait too long."""
         return self.replays.scores_within([(self.setup(plan), seed, self.load) for seed in seeds], excess)
 
+    def try_each(self, plans: Sequence[Candidate], seed: Seed) -> None:
+        """Replay the plans side by side, each until it misses the target, so that `scores_within` need not."""
+        self.replays.try_each([(self.setup(plan), seed, self.load) for plan in plans])
+
     def varies(self, seeds: Sequence[Seed]) -> bool:
         """Return whether the seeds give different jobs. If not, they check nothing."""
         traces = (self.replays.replayer.trace(seed, self.load) for seed in seeds)
@@ -85,11 +98,7 @@ class Trials:
 
     def steps(self, plan: Candidate) -> Steps:
         if plan not in self._steps:
-            steps: Steps = ()
-            for stage in self._stages(plan, self.world()):
-                steps += tuple(stage)
-                self.replays.replayer.world_after((*self.done, *steps))
-            self._steps[plan] = steps
+            self._steps[plan] = self._make_steps(plan)
         return self._steps[plan]
 
     def setup(self, plan: Candidate) -> Setup:
@@ -113,30 +122,34 @@ class Trials:
         """Return the nodes in service that some of the demand could be admitted to."""
         return recovery.useful_nodes(world, self.needs) & usable_nodes(world, [need.example for need in self.needs])
 
-    def _stages(self, plan: Candidate, world: World) -> Iterator[list[Step]]:
-        """Yield the plan's steps in stages. Play each before asking for the next, which depends on it."""
-        levers = plan.levers
+    def _make_steps(self, plan: Candidate) -> Steps:
+        levers, steps = plan.levers, list[Step]()
         if plan.left_out:
-            yield [step for step in self.steps(Candidate(levers, plan.left_out)) if step.KEY != "add_nodes"]
-            return
-        if "packing" in levers and world.pods.policy != "pack":
-            yield [read_step("packing", "pack")]
+            return tuple(step for step in self.steps(Candidate(levers, plan.left_out)) if step.KEY != "add_nodes")
+
+        def world() -> World:
+            """Return the world after the steps so far, on which the next ones depend."""
+            return self.replays.replayer.world_after((*self.done, *steps))
+
+        if "packing" in levers and world().pods.policy != "pack":
+            steps.append(read_step("packing", "pack"))
         if "uncordon" in levers:
-            yield recovery.uncordon(world, self.needs)
-        yield [kind.step(count) for kind, count in zip(self.types, plan.nodes, strict=False) if count]
+            steps += recovery.uncordon(world(), self.needs)
+        steps += [kind.step(count) for kind, count in zip(self.types, plan.nodes, strict=False) if count]
         if "flavors" in levers:
-            yield recovery.add_flavors(world, self.needs, self.keep)
+            steps += recovery.add_flavors(world(), self.needs, self.keep)
         if "cohort" in levers:
-            yield recovery.join_cohort(world, self.needs, self.keep)
+            steps += recovery.join_cohort(world(), self.needs, self.keep)
         if levers - {"packing", "cohort", "overcommit"}:
-            quotas = QuotaPlan(world, self.needs, self.keep, self._hardware)
+            quotas = QuotaPlan(world(), self.needs, self.keep, self._hardware)
             if levers & {"quota", "rebalance", "flavors", "uncordon"}:
                 quotas.share_out(rebalance="rebalance" in levers)
             if levers & {"limits", "no_limits"}:
                 quotas.open_limits(lift="no_limits" in levers)
-            yield quotas.steps()
+            steps += quotas.steps()
         if "overcommit" in levers:
-            yield recovery.overcommit(world, self.needs, self.keep)
+            steps += recovery.overcommit(world(), self.needs, self.keep)
+        return tuple(steps)
 
     def _largest_racks(self, world: World) -> dict[str, list[str]]:
         """Return the nodes by rack, for the largest rack of each kind of GPU that the demand can use."""

@@ -120,6 +120,15 @@ class Simulation:
         self.record.caveats += _job_caveats(self.trace, self.options, self.record)
         return self.record
 
+    def submit_all(self) -> list[JobRecord]:
+        """Return the snapshot's workloads and the demand's jobs as they arrive, in place of replaying them."""
+        with collector_paused():
+            self._begin()
+            for job in self.arrivals:
+                self.clock.now = max(round(job.arrival, 6), self.clock.now)
+                self.tracker.arrive(job, self.submitter.submit(job.kind))
+        return self.record.jobs
+
     def _begin(self) -> None:
         queues: dict[object, str] = {}
         for kind in dict.fromkeys(job.kind for job in self.trace.jobs):

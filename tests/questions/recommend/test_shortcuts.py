@@ -10,6 +10,7 @@ from planner.cli.main import main
 from planner.questions.recommend import replays as module
 from planner.questions.recommend.replays import Replayer, Replays, Setup
 from planner.questions.recommend.scores import WaitTarget, score
+from planner.questions.recommend.search import PlanSearch
 from planner.questions.replay.records import ReplayOptions
 from planner.questions.replay.simulation import replay
 from planner.sources.run_time_factors import RunTimeFactors
@@ -52,7 +53,7 @@ def test_a_bound_or_a_stop_is_only_ever_a_miss_of_the_plain_replay():
         plain = score(replay(snapshot, trace, options), target)
         for excess in {0, plain.excess, max(plain.excess - 1, 0)}:
             replays = Replays(Replayer(snapshot, lambda *_, trace=trace: trace, options, target, Scenario().plan))
-            replays.record((), 1, 1.0)  # The bound learns the jobs' charges from it.
+            replays.jobs((), 1, 1.0)  # The bound learns the jobs' charges from them.
             assert replays.scores_within([(Setup(), 2, 1.0)], excess) == ([plain] if plain.excess <= excess else [])
             ruled_out, stopped = ruled_out + replays.ruled_out, stopped + replays.stopped
         met += plain.met
@@ -115,6 +116,27 @@ def test_an_interrupt_gives_the_best_plan_so_far(monkeypatch):
     row = found.checks().query("plan == 'after'").iloc[0]
     again = cluster.replay(jobs.with_seed(int(row["seed"])), scenario=found.scenario)
     assert again.waits("queue")["p95_hours"].max() == pytest.approx(row["wait_hours"])
+
+
+def test_an_interrupt_keeps_a_plan_that_is_already_confirmed(monkeypatch):
+    cluster, jobs = busy()
+    calls = interrupt_replay(monkeypatch, 0)
+    whole = cluster.recommend(jobs, "4h", seeds=2, levers=[])
+    interrupt_replay(monkeypatch, len(calls) - 1)
+    found = cluster.recommend(jobs, "4h", seeds=2, levers=[])
+    assert (found.interrupted, found.met, found.scenario.steps) == (True, True, whole.scenario.steps)
+    assert found.summary().endswith("The comparison with today's waits was interrupted.")
+    assert found.waits().equals(whole.waits())
+
+
+def test_the_best_plan_so_far_keeps_to_max_nodes(monkeypatch):
+    def press(*_):
+        raise KeyboardInterrupt
+
+    cluster, jobs = busy()
+    monkeypatch.setattr(PlanSearch, "_trimmed", press)
+    assert cluster.recommend(jobs, "1h", seeds=4).purchases()["nodes"].sum() > 1
+    assert cluster.recommend(jobs, "1h", seeds=4, max_nodes=1).purchases().empty
 
 
 def test_the_command_shows_a_total_and_exits_130_when_interrupted(monkeypatch, tmp_path, capsys):
