@@ -25,6 +25,8 @@ class Cache:
         self.forest = Forest(snapshot, self.rules, self.state)
         self.topology = TopologyCache(snapshot)
         self.fair_use = FairUse(journal)
+        self.freed = 0
+        """Grows whenever quota or room on a node may have become free."""
         self.tied_cohorts: tuple[str, str] | None = None
         """Set by a search for victims that had to choose between cohorts of equal share."""
         self.candidates_seen = 0
@@ -46,6 +48,11 @@ class Cache:
             journal.set(self, "forest", Forest(snapshot, rules, self.state))
         journal.set(self, "snapshot", snapshot)
         journal.on_undo(self.topology.follow(snapshot))
+        if not snapshot.shares(before, "Node") or kueue_settings(snapshot) != kueue_settings(before):
+            self.note_freed()
+
+    def note_freed(self) -> None:
+        self.journal.set(self, "freed", self.freed + 1)
 
     def hold(self, info: WorkloadInfo, holding: Holding) -> None:
         self.journal.set(info, "holding", holding)
@@ -56,6 +63,7 @@ class Cache:
         self._count(info, -1)
         self.journal.on_undo(self._count, info, 1)
         self.journal.set(info, "holding", None)
+        self.note_freed()
 
     def rerank(self, info: WorkloadInfo, priority: int, eviction: Eviction | None) -> None:
         """Set a workload's priority and eviction, and move it to its new place among the preemption candidates."""

@@ -11,6 +11,7 @@ from planner.admission.info import WorkloadInfo
 from planner.admission.nominate import Nomination
 from planner.admission.ordering import CycleEntry, Rank, goes_first, in_order
 from planner.admission.quota import QuotaNode, Usage
+from planner.admission.rules import Rules
 from planner.admission.ties import Tie
 
 Pool = QuotaNode | str
@@ -69,6 +70,15 @@ def fails_alone(cache: Cache, entry: CycleEntry) -> bool:
     return may_fail_alone(entry.assignment) and not all(_fits(cache, entry, {}))
 
 
+def reserves_when_blocked(entry: CycleEntry, rules: Rules) -> bool:
+    """Tell whether a head that finds no victims keeps its quota and domains from the entries after it."""
+    return entry.queue.spec.preemption.reclaim_within_cohort != "Any" or goes_first(entry, rules)
+
+
+def has_quota(entry: CycleEntry) -> bool:
+    return all(amount <= max(entry.queue.available(pair), 0) for pair, amount in entry.assignment.usage.items())
+
+
 def _pools(entry: CycleEntry) -> list[Pool]:
     return [entry.queue.root, *(request.flavor for request in entry.assignment.topology_requests)]
 
@@ -96,8 +106,7 @@ class _Cycle:
             self.decisions.refused.append(entry)
         elif assignment.mode is Mode.PREEMPT and not assignment.victims:
             self.decisions.refused.append(entry)
-            can_reclaim = entry.queue.spec.preemption.reclaim_within_cohort == "Any"
-            if (not can_reclaim or goes_first(entry, self.cache.rules)) and not is_last:
+            if reserves_when_blocked(entry, self.cache.rules) and not is_last:
                 self._assume(entry, _reservation(entry), pools)
         elif not fits or any(victim.key in self.victims for victim, _ in assignment.victims):
             self.decisions.skipped.append(entry)
@@ -155,7 +164,7 @@ def _fits(cache: Cache, entry: CycleEntry, earlier_victims: dict[str, WorkloadIn
     ]
     for info in near:
         cache.simulate(info, -1, with_topology=with_topology)
-    quota_fits = all(amount <= max(queue.available(pair), 0) for pair, amount in assignment.usage.items())
+    quota_fits = has_quota(entry)
     topology_fits = quota_fits and (not with_topology or cache.topology.fits(assignment.topology))
     for info in near:
         cache.simulate(info, 1, with_topology=with_topology)

@@ -179,6 +179,7 @@ class Explainer:
             with kueue.journal.trial():
                 kueue.retry(queue.name)
                 kueue.retry_parked()
+                kueue.scheduler.unpark()
                 woken = Explainer(kueue, self.name_of)
                 rivals = {other: woken._reserving_head(other) for other in self.cache.forest.members[queue.root]}
                 kueue.scheduler.run()

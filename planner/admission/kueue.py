@@ -38,8 +38,6 @@ class Kueue:
         """They hold quota, and wait for admission checks or topology."""
         self.slices: dict[str, WorkloadInfo] = {}
         """They are to replace the Workload of an elastic job that runs, and are charged only for the extra pods."""
-        self.arrivals_retry = self.admissions_retry = True
-        """Whether these events retry a tree with child Cohorts. A caller that turns one off must make up for it."""
         self.retries: dict[str, None] = {}
         """The ClusterQueues whose trees are due to have their parked workloads retried."""
         self.checks_pass = False
@@ -68,8 +66,7 @@ class Kueue:
             if status.requeue_state and status.requeue_state.requeue_at:
                 info.requeue_at = status.requeue_state.requeue_at.timestamp()
             self.enqueue(info)
-            if self.arrivals_retry:
-                self._status_changed(info.queued_in)
+            self._status_changed(info.queued_in)
             return info
         info.admitted = is_true(status.conditions, "Admitted")
         info.pods_ready = is_true(status.conditions, "PodsReady")
@@ -185,8 +182,7 @@ class Kueue:
         )
         self.cache.hold(info, holding)
         self.record("reserved", info)
-        if self.admissions_retry:
-            self._status_changed(queue.name)
+        self._status_changed(queue.name)
         if queue.usage_based and (configuration := self.cache.rules.admission_fair_sharing):
             requests: Amounts = {}
             for (_, resource), amount in holding.usage.items():
@@ -214,8 +210,7 @@ class Kueue:
             self.journal.set(info, "admitted", True)
             self.journal.pop(self.not_admitted, info.key)
             self.record("admitted", info)
-            if self.admissions_retry:
-                self._status_changed(queue.name)
+            self._status_changed(queue.name)
         elif info.key not in self.not_admitted:
             self.journal.put(self.not_admitted, info.key, info)
 
@@ -350,7 +345,4 @@ class Kueue:
         forest = self.cache.forest
         self.journal.set(self, "burst", self.burst + 1)
         for root in {forest.queues[name].root for name in self.journal.drain(self.retries) if name in forest.queues}:
-            for queue in forest.members[root]:
-                if queue.state.pending.has_parked:
-                    queue.state.pending.retry()
-            self.scheduler.wake(forest.members[root][0].name)
+            self.scheduler.retry(forest.members[root])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from heapq import heapify, heappop, heappush
-from operator import itemgetter
+from itertools import chain
 
 from planner.admission import fast_path
 from planner.admission.info import WorkloadInfo
@@ -15,7 +15,6 @@ Ranked = tuple[int, float, str, str, WorkloadInfo]
 Shape = tuple[int, bytes]
 LineKey = tuple[Shape, str]
 Lines = dict[LineKey, list[Ranked]]
-Firsts = dict[WorkloadInfo, LineKey]
 
 
 def ranked(info: WorkloadInfo) -> Ranked:
@@ -54,10 +53,8 @@ class PendingQueue:
         """Every LocalQueue that ever had a workload here."""
         self._fronts: list[tuple[int, float, str, str, LineKey]] | None = None
         """The heap's lines by their first workloads, built on demand. Outdated entries are dropped at the top."""
-        self._firsts: Firsts | None = None
-        self._unparked: Iterator[tuple[WorkloadInfo, LineKey]] = iter(())
-        """Runs through `_firsts` as lines are parked. It stands after `_top`."""
-        self._top: tuple[WorkloadInfo, LineKey] | None = None
+        self.version = 0
+        """Changes when a workload joins or leaves, but not when one is parked or retried."""
 
     def __iter__(self) -> Iterator[WorkloadInfo]:
         for lines in (self.heap, self._parked):
@@ -69,23 +66,32 @@ class PendingQueue:
     def has_parked(self) -> bool:
         return bool(self._parked or self._parked_alone or self._failed_shapes)
 
-    @property
-    def is_sorted(self) -> bool:
-        """Tell whether `firsts` has its answer ready."""
-        return self._firsts is not None
-
     def is_parked(self, info: WorkloadInfo) -> bool:
         return info.key in self._parked_alone or _line_key(info) in self._parked
 
-    def firsts(self) -> Firsts:
-        """Return the first workload of each line, parked or not, in queue order.
+    def parks_only(self, heads: int, by_shape: bool) -> bool:
+        """Tell whether it stands as after a retry that parked all of its `heads`, each with its shape or alone."""
+        if by_shape:
+            return not (self.heap or self._parked_alone) and len(self._failed_shapes) == heads
+        return not (self.heap or self._parked or self._failed_shapes)
 
-        The result is the same object until a workload joins or leaves a line.
-        """
-        if self._firsts is None:
-            fronts = sorted([(line[0], key) for lines in (self.heap, self._parked) for key, line in lines.items()])
-            self._firsts = {first[-1]: key for first, key in fronts}
-        return self._firsts
+    def in_order(
+        self, local_queue_usage: Callable[[str], float] | None, *, one_per_shape: bool, with_parked: bool
+    ) -> list[WorkloadInfo]:
+        """Return the heads that `head` would give if each were parked in turn. The sticky one is not put first."""
+        lines = [*self.heap.values(), *self._parked.values()] if with_parked else self.heap.values()
+        entries = [line[0] for line in lines] if one_per_shape else list(chain.from_iterable(lines))
+        if with_parked:
+            entries += map(ranked, self._parked_alone.values())
+        ordered = [entry[-1] for entry in sorted(entries)]
+        if local_queue_usage:
+            ordered.sort(key=lambda info: local_queue_usage(info.local_queue))
+        if not one_per_shape or (len(self._local_queues) == 1 and not self._parked_alone):
+            return ordered
+        firsts: dict[Shape, WorkloadInfo] = {}
+        for info in ordered:
+            firsts.setdefault((info.priority, info.demand.shape), info)
+        return list(firsts.values())
 
     def head(self, local_queue_usage: Callable[[str], float] | None = None) -> WorkloadInfo | None:
         """Return the next workload to try: by LocalQueue usage if given, then sticky, priority, time and UID."""
@@ -99,19 +105,12 @@ class PendingQueue:
 
     def push(self, info: WorkloadInfo, *, even_if_shape_failed: bool = False) -> None:
         self._save()
-        self._firsts = self._top = None
-        key = _line_key(info)
-        parked = key in self._parked or (
-            key not in self.heap and key[0] in self._failed_shapes and not even_if_shape_failed
-        )
-        line = (self._parked if parked else self.heap).setdefault(key, [])
-        insort(line, ranked(info))
-        self._local_queues.add(info.local_queue)
-        if line[0][-1] is info:
-            self._note_front(key)
+        self.version += 1
+        self._join_line(info, even_if_shape_failed)
 
     def remove(self, info: WorkloadInfo) -> None:
         self._save()
+        self.version += 1
         if self.preemptor is info:
             self.preemptor = None
         if self.sticky is info:
@@ -141,21 +140,26 @@ class PendingQueue:
             if line := self.heap.pop((shape, local_queue), None):
                 self._parked[shape, local_queue] = line
 
-    def park_all(self) -> None:
-        self._save()
-        self._failed_shapes.update(map(itemgetter(0), self.heap))
-        self.heap, self._parked, self._fronts = {}, _merged(self._parked, self.heap), None
-
     def retry(self) -> None:
         self._save()
         self._failed_shapes = set()
-        self.heap, self._parked, self._fronts, self._top = _merged(self.heap, self._parked), {}, None, None
+        self.heap, self._parked, self._fronts = _merged(self.heap, self._parked), {}, None
         alone, self._parked_alone = self._parked_alone, {}
         for info in alone.values():
-            self.push(info)
+            self._join_line(info)
+
+    def _join_line(self, info: WorkloadInfo, even_if_shape_failed: bool = False) -> None:
+        key = _line_key(info)
+        parked = key in self._parked or (
+            key not in self.heap and key[0] in self._failed_shapes and not even_if_shape_failed
+        )
+        line = (self._parked if parked else self.heap).setdefault(key, [])
+        insort(line, ranked(info))
+        self._local_queues.add(info.local_queue)
+        if line[0][-1] is info:
+            self._note_front(key)
 
     def _leave_line(self, info: WorkloadInfo) -> None:
-        self._firsts = self._top = None
         key = _line_key(info)
         lines = self.heap if key in self.heap else self._parked
         line = lines[key]
@@ -171,12 +175,6 @@ class PendingQueue:
             heappush(self._fronts, (*line[0][:4], key))
 
     def _first(self) -> WorkloadInfo:
-        if self._firsts is not None and fast_path.USE != "never":
-            if self._top is None:
-                self._unparked = iter(self._firsts.items())
-            while self._top is None or self._top[1] not in self.heap:
-                self._top = next(self._unparked)
-            return self._top[0]
         fronts = self._fronts
         if fronts is None or fast_path.USE == "never":
             fronts = self._fronts = [(*line[0][:4], key) for key, line in self.heap.items()]
@@ -199,7 +197,6 @@ class PendingQueue:
                 "preemptor": self.preemptor,
                 "sticky": self.sticky,
                 "_fronts": None,
-                "_firsts": self._firsts,
-                "_top": None,
+                "version": self.version,
             }
             journal.on_undo(self.__dict__.update, state)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from planner.admission.info import WorkloadInfo
-from planner.admission.pending import Firsts, PendingQueue
+from planner.admission.pending import PendingQueue
 from planner.admission.quota import Pair, QuotaNode, Usage
 from planner.admission.rules import Rules
 from planner.kube.meta import find_condition
@@ -65,12 +65,16 @@ class FlavorGroup:
     flavors: tuple[str, ...]
 
 
+Requests = tuple[tuple[Pair, int], ...]
+
+
 class FlavorOption(NamedTuple):
     """A flavor that a workload may use, its position in the resource group, and the quota that it would take."""
 
     flavor: str
     position: int
-    requests: tuple[tuple[Pair, int], ...]
+    is_last: bool
+    requests: Requests
 
 
 @dataclass(slots=True, eq=False)
@@ -80,19 +84,6 @@ class FlavorMemo:
     eligibility: dict[object, Blocker | None] = field(default_factory=dict)
     options: dict[object, tuple[FlavorOption, ...] | None] = field(default_factory=dict)
     sole_flavors: dict[object, dict[str, str] | None] = field(default_factory=dict)
-
-
-class Shortage(NamedTuple):
-    """Why a queue's waiting workloads lack quota, so that a few comparisons can tell that they still do."""
-
-    firsts: Firsts
-    """The workloads that were checked."""
-    snapshot: Snapshot
-    """Its Namespaces are those that they were checked with."""
-    least: Usage
-    """All but `others` lack quota in every flavor while the queue has room for none of these amounts."""
-    highest_priority: float
-    others: Firsts
 
 
 def _memos(_: Snapshot) -> dict[object, FlavorMemo]:
@@ -129,7 +120,6 @@ class QueueNode(QuotaNode):
         super().__init__(queue.name, spec)
         self.object, self.spec, self.state = queue, spec, state
         self.usage = state.usage
-        self.shortage: Shortage | None = None
         self.strict = spec.queueing_strategy == "StrictFIFO"
         self.preempts = not spec.preemption.within_cluster_queue == spec.preemption.reclaim_within_cohort == "Never"
         self.preempts_before_borrowing = _preempts_before_borrowing(spec.flavor_fungibility, rules)
@@ -147,6 +137,11 @@ class QueueNode(QuotaNode):
             for group in spec.resource_groups
         ]
         self.group_of = {resource: group for group in groups for resource in group.covered}
+        fungibility, has_choice = spec.flavor_fungibility, any(len(group.flavors) > 1 for group in groups)
+        self.stops_at_quota = not has_choice or fungibility.when_can_borrow != "TryNextFlavor"
+        """A scan of the flavors ends at the first that has quota, borrowed or not."""
+        self.stops_to_preempt = has_choice and self.preempts and fungibility.when_can_preempt != "TryNextFlavor"
+        """A scan can end early at a flavor that lacks quota."""
         self.flavor_names = [name for group in groups for name in group.flavors]
         known, topologies = snapshot.all(ResourceFlavor), snapshot.all(KueueTopology)
         self.flavors = {name: known[name] for name in self.flavor_names if name in known}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
-from planner.kube.quantity import NANO, amount
+from planner.kube.quantity import MAX_AMOUNT, NANO, amount
 from planner.kube.queues import ClusterQueueSpec, CohortSpec
 
 Pair = tuple[str, str]
@@ -96,6 +96,11 @@ class QuotaNode:
             if within_limit < from_parent:
                 from_parent = within_limit
         return from_parent + kept - used if kept > used else from_parent
+
+    def own_room(self, pair: Pair) -> int:
+        """Return the most that it could add to its usage, however much the other queues give back."""
+        limit = self.borrowing_limit.get(pair) if self.parent else 0
+        return MAX_AMOUNT if limit is None else self.subtree.get(pair, 0) - self.usage.get(pair, 0) + limit
 
     def potential(self, pair: Pair) -> int:
         """Return the most that it could use if the whole cohort tree were empty."""

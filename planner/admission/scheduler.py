@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 
+from planner.admission import fast_path
 from planner.admission.assignment import Assignment
 from planner.admission.cache import Cache
 from planner.admission.cycle import Decisions, decide
-from planner.admission.fast_path.screening import PreemptionBounds, park_if_none_can_act, queues_to_screen
-from planner.admission.fast_path.skipped_cycles import idle_cycles
-from planner.admission.fast_path.skipped_heads import nominate_or_skip
+from planner.admission.fast_path.refusals import Refusals
+from planner.admission.fast_path.screening import PreemptionBounds
+from planner.admission.fast_path.skipped_heads import REFUSED, RefusedHead, decide_skipping
+from planner.admission.fast_path.skipped_queues import SkippedQueues
 from planner.admission.info import Cursor, Eviction, WorkloadInfo
 from planner.admission.nominate import Nomination, precheck
 from planner.admission.ordering import CycleEntry
@@ -20,6 +23,10 @@ from planner.snapshot.releases import Rule
 
 LOOP_EVICTIONS = 5
 """One workload evicting another this often, with nothing else changing, is a loop."""
+MIN_HEADS = 3
+"""With fewer heads than this, trying them all is as quick as any fast path."""
+
+Heads = list[tuple[QueueNode, WorkloadInfo]]
 
 
 class Scheduler:
@@ -47,7 +54,9 @@ class Scheduler:
         self.blocked: dict[str, None] = {}
         """The queues whose heads fit, but wait for other workloads' pods to be ready."""
         self._bounds = PreemptionBounds(self.cache)
+        self._refusals: dict[str, Refusals] = {}
         self._awake: dict[str, None] = {}
+        self._to_retry: dict[QuotaNode, list[QueueNode]] = {}
         self._watching_nodes: dict[str, None] = {}
         """Queues whose heads stay in the heap and ask for topology, and so meet other trees on shared nodes."""
 
@@ -63,25 +72,73 @@ class Scheduler:
         for cluster_queue in self._watching_nodes:
             self.wake(cluster_queue)
 
+    def retry(self, tree: list[QueueNode]) -> None:
+        """Give the parked workloads of a tree's queues another turn in the next run."""
+        self.journal.put(self._to_retry, tree[0].root, tree)
+        self.wake(tree[0].name)
+
+    def unpark(self) -> None:
+        """Put the workloads that `retry` named back in their heaps now, for a caller that looks at the heads."""
+        for tree in self.journal.drain(self._to_retry).values():
+            for queue in tree:
+                queue.state.pending.retry()
+
+    def prepare(self) -> None:
+        """Work out now which waiting workloads are sure to be refused, so that every later trial shares the answer."""
+        bounds = PreemptionBounds(self.cache)
+        skipped = SkippedQueues(bounds, self._refusals)
+        for queue in self.cache.forest.queues.values() if fast_path.USE != "never" else ():
+            if not queue.inactive and queue.state.pending.has_parked:
+                refusals = skipped.refusals(queue)
+                if not refusals.next_heads(bounds, after_retry=True)[1]:
+                    for info in queue.state.pending.in_order(None, one_per_shape=True, with_parked=True):
+                        refusals.covers(bounds, info)
+
     def run(self) -> None:
-        seen: dict[QuotaNode, set[object]] = {}
         awake = self._roots(self.journal.drain(self._awake) | self.journal.drain(self.blocked))
-        can_act: WorkloadInfo | bool = True
         self._bounds = PreemptionBounds(self.cache)
+        skipped = SkippedQueues(self._bounds, self._refusals)
+        if any(root not in self.cache.forest.members for root in self._to_retry):
+            self.unpark()
+        for tree in self.journal.drain(self._to_retry).values():
+            skipped.retry(tree)
+        seen: dict[QuotaNode, set[object]] = {}
+        idle: set[object] = set()
+        """The heads of the cycles since the last in which anything could happen."""
+        may_skip = True
         while awake:
-            if self._worth_screening(can_act):
-                roots = awake | self._roots(self._watching_nodes)
-                queues = queues_to_screen(self.cache, roots)
-                can_act = park_if_none_can_act(self._bounds, queues) or False
-                if len(roots) == len(awake) and seen.keys().isdisjoint(roots) and not self._is_head(can_act):
-                    self._skip_idle_cycles(queues)
-            heads = {root: found for root in awake if (found := self._heads(root))}
-            if any(queue.topology_levels for found in heads.values() for queue, _ in found):
-                heads |= {root: self._heads(root) for root in self._roots(self._watching_nodes) if root not in heads}
-            for root, found in heads.items():
-                seen.setdefault(root, set()).add(self._signature(found))
-            progressed = self._cycle([head for found in heads.values() for head in found])
-            progressed |= self._roots(self.journal.drain(self._awake))
+            skipped.bring_back_due()
+            heads = {root: found for root in awake if (found := self._heads(root, skipped, may_skip))}
+            if skipped.queues and self.cache.rules.block_admission and (heads or self._watching_nodes):
+                # An admission can end this run, or end workloads, so nobody stays out of a cycle that is run.
+                self._bring_back(skipped)
+                may_skip = False
+                continue
+            if self._watching_nodes:
+                self._add_watchers(heads, skipped)
+            signatures = {root: self._signature(found) for root, found in heads.items()}
+            if not (heads or skipped.queues):
+                break
+            if skipped.queues and (not heads or tuple(signatures.values()) in idle):
+                # Until a queue comes back, cycles would only repeat.
+                if not skipped.any_comes_back:
+                    skipped.finish()
+                    continue
+                if not any(info.cursor for found in heads.values() for _, info in found):
+                    skipped.jump()
+                    for root in awake:
+                        seen.pop(root, None)
+                    continue
+            for root, signature in signatures.items():
+                seen.setdefault(root, set()).add(signature)
+            left_out = skipped.heads()
+            progressed, is_idle = self._cycle([head for found in heads.values() for head in found], left_out, skipped)
+            woken = self._roots(self.journal.drain(self._awake))
+            may_skip |= bool(woken)
+            progressed |= woken
+            idle = idle | {tuple(signatures.values())} if is_idle and not progressed else set()
+            progressed |= {head.queue.root: None for head in left_out}
+            skipped.cycle += 1
             for root in progressed:
                 seen.pop(root, None)
             if self.blocked:
@@ -91,35 +148,27 @@ class Scheduler:
             awake = progressed | {
                 root: None
                 for root in heads
-                if root not in progressed and self._signature(self._heads(root)) not in seen[root]
+                if root not in progressed and self._signature(self._heads(root, skipped)) not in seen[root]
             }
         # Kueue takes these heads round their flavors for ever, so where a scan stands at the next event is chance.
         for root in seen:
-            for _, head in self._heads(root):
+            for _, head in self._heads(root, skipped):
                 if head.cursor:
                     self.journal.set(head, "cursor", None)
 
-    def _worth_screening(self, can_act: WorkloadInfo | bool) -> bool:
-        """Tell whether to screen: at first, and when the workload that could last act no longer can."""
-        if isinstance(can_act, bool):
-            return can_act
-        if not can_act.queued_in or self.cache.state(can_act.queued_in).pending.is_parked(can_act):
-            return True
-        queue = self.cache.forest.queues[can_act.queued_in]
-        return not can_act.cursor and self._bounds.surely_refused(queue, can_act)
+    def _add_watchers(self, heads: dict[QuotaNode, Heads], skipped: SkippedQueues) -> None:
+        """Add the heads of the sleeping trees that meet these on shared nodes."""
+        for name in [name for name in self._watching_nodes if self.cache.forest.queues.get(name) in skipped.queues]:
+            self.journal.pop(self._watching_nodes, name)
+        queues = chain((queue for found in heads.values() for queue, _ in found), (h.queue for h in skipped.heads()))
+        if any(queue.topology_levels for queue in queues):
+            heads |= {
+                root: self._heads(root, skipped) for root in self._roots(self._watching_nodes) if root not in heads
+            }
 
-    def _is_head(self, info: WorkloadInfo | bool) -> bool:
-        return isinstance(info, WorkloadInfo) and self.head(self.cache.forest.queues[info.queued_in]) is info
-
-    def _skip_idle_cycles(self, queues: list[QueueNode]) -> None:
-        """Leave the queues as they would be after the coming cycles in which every head is refused."""
-        for queue, cycles, refused, half_tried in idle_cycles(self._bounds, queues):
-            self.journal.set(queue.state, "cycle", queue.state.cycle + cycles)
-            self.journal.pop(self._watching_nodes, queue.name)
-            for info in refused:
-                queue.state.pending.park_shape(info)
-            if half_tried:
-                self._keep_in_heap(self._nominate(queue, half_tried))
+    def _bring_back(self, skipped: SkippedQueues) -> None:
+        for queue, info, cursor in skipped.bring_back_all():
+            self._keep_in_heap(CycleEntry(info, queue, Assignment(cursor=cursor)))
 
     def _roots(self, cluster_queues: dict[str, None]) -> dict[QuotaNode, None]:
         queues = self.cache.forest.queues
@@ -128,14 +177,17 @@ class Scheduler:
     def head(self, queue: QueueNode) -> WorkloadInfo | None:
         return queue.state.pending.head(self.cache.local_queue_usage if queue.usage_based else None)
 
-    def _heads(self, root: QuotaNode) -> list[tuple[QueueNode, WorkloadInfo]]:
+    def _heads(self, root: QuotaNode, skipped: SkippedQueues, may_skip: bool = False) -> Heads:
         return [
             (queue, head)
             for queue in self.cache.forest.members[root]
-            if queue.state.pending.heap and not queue.inactive and (head := self.head(queue))
+            if queue.state.pending.heap
+            and not (queue.inactive or queue in skipped.queues)
+            and (head := self.head(queue))
+            and not (may_skip and skipped.skip(queue, head))
         ]
 
-    def _signature(self, heads: list[tuple[QueueNode, WorkloadInfo]]) -> object:
+    def _signature(self, heads: Heads) -> object:
         return tuple([(info, *info.cursor[0].items()) if info.cursor else info for _, info in heads])
 
     def _cursor(self, queue: QueueNode, info: WorkloadInfo) -> Cursor:
@@ -145,10 +197,18 @@ class Scheduler:
         is_recent = self.cache.rules.keep_scan_progress and queue.state.cycle - cycle <= 1
         return cursor if is_recent or generation == queue.state.generation else {}
 
-    def _cycle(self, heads: list[tuple[QueueNode, WorkloadInfo]]) -> dict[QuotaNode, None]:
-        """Run one cycle, and return the trees in which something was admitted, evicted or parked."""
+    def _cycle(
+        self, heads: Heads, left_out: list[RefusedHead], skipped: SkippedQueues
+    ) -> tuple[dict[QuotaNode, None], bool]:
+        """Run one cycle. Return the trees in which one of `heads` was admitted, evicted or parked, and whether all
+        were sure to be refused.
+        """
         progressed: dict[QuotaNode, None] = {}
-        tried = []
+        entries: list[CycleEntry] = []
+        untried: list[RefusedHead] = []
+        is_plain = fast_path.USE == "never" or (
+            fast_path.USE == "when_faster" and len(heads) < MIN_HEADS and not left_out
+        )
         self.heads_taken += len(heads)
         for queue, info in heads:
             self.journal.set(queue.state, "cycle", queue.state.cycle + 1)
@@ -158,28 +218,37 @@ class Scheduler:
                     queue.state.pending.park(info)
                     progressed[queue.root] = None
                 continue
-            tried.append((queue, info))
-        entries, skipped_heads = nominate_or_skip(self._bounds, tried, self._nominate)
-        decisions = decide(self.cache, entries)
-        decisions.refused += skipped_heads
-        for root in {entry.queue.root for entry in (*decisions.admit, *decisions.preempt)}:
-            self._bounds.forget(root)
-        if decisions.admit and self.cache.rules.block_admission:
-            # Pods start before each admission, and may end workloads of any tree.
-            self._bounds = PreemptionBounds(self.cache)
+            cursor = self._cursor(queue, info)
+            if not is_plain and (options := self._bounds.lacking_quota(queue, info, cursor)) is not None:
+                untried.append(RefusedHead(info, queue, REFUSED, options=options, cursor=cursor))
+            else:
+                entries.append(CycleEntry(info, queue, self._nominate(queue, info, cursor)))
+        if is_plain:
+            decisions, may_act = decide(self.cache, entries), True
+        else:
+            decisions, may_act = decide_skipping(
+                self._bounds, entries, untried + left_out, self._try, skipped.is_refused
+            )
+            decisions.refused += untried
+            skipped.note_attempts(left_out)
         for tie in decisions.ties:
             self.ties.note(tie)
         progressed.update((entry.queue.root, None) for entry in self._carry_out(decisions))
-        return progressed
+        if decisions.admit or decisions.preempt:
+            self._bounds.forget()
+        return progressed, not may_act
 
-    def _nominate(self, queue: QueueNode, info: WorkloadInfo) -> CycleEntry:
+    def _try(self, head: RefusedHead) -> None:
+        head.assignment = self._nominate(head.queue, head.info, head.cursor or {})
+
+    def _nominate(self, queue: QueueNode, info: WorkloadInfo, cursor: Cursor) -> Assignment:
         self.nominations += 1
         self.cache.tied_cohorts = None
         may_evict = self._bounds.may_evict(queue, info)
-        assignment = Nomination(self.cache, queue, info, may_evict=may_evict).attempt(self._cursor(queue, info))
+        assignment = Nomination(self.cache, queue, info, may_evict=may_evict).attempt(cursor)
         if self.cache.tied_cohorts and assignment.victims:
             self.ties.between_cohorts(info, *self.cache.tied_cohorts)
-        return CycleEntry(info, queue, assignment)
+        return assignment
 
     def _carry_out(self, decisions: Decisions) -> list[CycleEntry]:
         done = [entry for entry in decisions.admit if self._admit(entry)]

@@ -8,6 +8,7 @@ from typing import Literal
 
 from planner.admission.cache import Cache
 from planner.admission.info import WorkloadInfo
+from planner.admission.pending import ranked
 from planner.admission.queues import QueueNode, holder_rank
 from planner.snapshot.journal import Journal
 
@@ -33,10 +34,10 @@ class Ties:
         """Note a tie between the admitted workload and a waiting one, unless they are equivalent."""
         if not self.enabled or admitted.has_real_uid:
             return
-        for line in queue.state.pending.heap.values():
-            other = line[0][-1]
-            level = (other.priority, other.queue_time) == (admitted.priority, admitted.queue_time)
-            if level and (other.demand.shape, other.namespace) != (admitted.demand.shape, admitted.namespace):
+        level, own = ranked(admitted)[:2], (admitted.demand.shape, admitted.namespace)
+        rivals = [line[0] for line in queue.state.pending.heap.values() if line[0][:2] == level]
+        for *_, other in sorted(rivals):
+            if (other.demand.shape, other.namespace) != own:
                 self.note(("queue", admitted, other))
                 return
 

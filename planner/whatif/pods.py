@@ -123,6 +123,7 @@ class Pods:
         self._occupy(pod, -1)
         self.try_again()
         if not pod.in_topology:
+            self.kueue.cache.note_freed()
             self._retry_topology_queues(pod.node)
 
     def try_again(self) -> None:

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from planner.admission import watch
 from planner.admission.explain import Explainer
-from planner.admission.fast_path.screening import prepare_screening
 from planner.admission.info import Eviction, WorkloadInfo
 from planner.admission.jobs.auto_tolerations import adds_tolerations
 from planner.admission.jobs.plan import plan_job
@@ -500,7 +499,7 @@ def settled(world: World) -> World:
         # Built with the baseline, so that the first what-if is as quick as the next.
         fleet(baseline.snapshot)
         levels(baseline.snapshot)
-        prepare_screening(baseline.kueue.cache)
+        baseline.kueue.scheduler.prepare()
         baseline.kueue.cache.topology.prepare()
         index = node_index(baseline.snapshot)
         index.label_codes(HOSTNAME)

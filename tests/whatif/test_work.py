@@ -136,7 +136,7 @@ def test_a_replay_of_the_backlog_takes_few_heads_and_changes_no_answer(fleet, mo
     assert quick == plain
     admitted = sum(event.kind == "admitted" for event in kueue.events)
     assert admitted > 5
-    assert kueue.scheduler.heads_taken <= 2 * admitted * len(kueue.cache.forest.queues)
+    assert kueue.scheduler.heads_taken <= 3 * admitted
 
 
 def test_a_backlog_that_fits_is_admitted_without_screening_it_at_every_cycle():
@@ -144,4 +144,4 @@ def test_a_backlog_that_fits_is_admitted_without_screening_it_at_every_cycle():
     cluster = b.cluster(b.node("n"), b.flavor(), b.team("a", 2000), backlog)
     kueue = cluster.session.settled.kueue
     assert all(info.admitted for info in kueue.workloads.values())
-    assert kueue.cache.shapes_screened == 0
+    assert kueue.cache.shapes_screened <= len(backlog)

@@ -100,10 +100,11 @@ class TopologyCache:
     def add_foreign(self, node: str, taken: Amounts, times: int = 1) -> None:
         """Count pods that are bound to a node without a topology assignment. `taken` includes their `pods` slots."""
         self._foreign.add(node, taken, times)
-        self._now.clear()
-        self._when_empty.clear()
         for capacity in self._capacities.values():
-            capacity.add_foreign(node, taken, times)
+            if node in capacity.tree.leaf_of_node:
+                capacity.add_foreign(node, taken, times)
+                self._now.clear()
+                self._when_empty.clear()
 
     def book(self, use: TopologyUse, times: int = 1) -> None:
         """Count lasting usage, which overlapping flavors see too."""

@@ -60,10 +60,8 @@ class FreeCapacity:
         self._subtract(self._now, taken, counts, times)
 
     def add_foreign(self, node: str, taken: Amounts, times: int) -> None:
-        leaf = self.tree.leaf_of_node.get(node)
-        if leaf is not None:
-            for columns in (self._when_empty, self._now):
-                self._subtract(columns, taken, {self.tree.domains[leaf]: 1}, times)
+        for columns in (self._when_empty, self._now):
+            self._subtract(columns, taken, {self.tree.domains[self.tree.leaf_of_node[node]]: 1}, times)
 
     def _subtract(self, columns: Columns, taken: Amounts, counts: Mapping[Domain, int], times: int) -> None:
         leaf_of = self.tree.leaf_of

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
 
-from planner.admission import fast_path
 from planner.admission.assignment import Mode
 from planner.admission.info import WorkloadInfo
 from planner.admission.nominate import Nomination
@@ -204,9 +203,7 @@ def headroom(
     check_count(limit, "limit", 1, MAX_PODS)
     with collector_paused(), world.trial():
         targets, caveats = prepare(world, probes, queues)
-        # Under a child Cohort each job retries the whole tree. Where that changes nothing now, once per cell is enough.
-        if fast_path.USE != "never" and _retry_changes_nothing(world):
-            world.journal.set(world.kueue, "arrivals_retry", False)
+        world.kueue.scheduler.prepare()
         doubts = TrialCaveats(world)
         waiting = Counter(
             world.kueue.cluster_queue_of(info) for info in world.kueue.workloads.values() if info.holding is None
@@ -217,36 +214,9 @@ def headroom(
             for target in targets:
                 with world.trial():
                     cell = _cell(world, probe, target, priority, limit, doubts, runs)
-                    count_again = _missed_a_retry(world, cell)
-                if count_again:
-                    with world.trial():
-                        world.journal.set(world.kueue, "arrivals_retry", True)
-                        cell = _cell(world, probe, target, priority, limit, doubts, [])
                 cell.waiting = waiting[target.cluster_queue]
                 cells.append(cell)
     return cells, [*caveats, *doubts.caveats()]
-
-
-def _retry_changes_nothing(world: World) -> bool:
-    """Return whether retrying the workloads that wait in trees with child Cohorts leaves them all waiting."""
-    kueue = world.kueue
-    with world.trial():
-        mark = len(kueue.events)
-        for queue in world.queues.values():
-            if queue.in_child_cohort:
-                kueue.retry(queue.name)
-        world.settle()
-        return len(kueue.events) == mark
-
-
-def _missed_a_retry(world: World, cell: Headroom) -> bool:
-    """Return whether a retry that was left out while counting would have let a waiting workload act.
-
-    More usage helps a waiting workload only by making a queue borrow, or by raising its fair share.
-    """
-    ways = {way for way, jobs in cell.ways.items() if jobs}
-    may_help = ways if world.rules.fair_strategies else ways - {"nominal"}
-    return bool(may_help) and not world.kueue.admissions_retry and not _retry_changes_nothing(world)
 
 
 def _cell(
@@ -355,7 +325,6 @@ def _fill_quietly(
 
 def _fill(world: World, cell: Headroom, workloads: Sequence[Workload], limit: int) -> list[WorkloadInfo]:
     """Submit copies until one gets no quota, count them in `cell`, and return the last job's Workloads."""
-    world.journal.set(world.kueue, "admissions_retry", world.kueue.arrivals_retry)
     ours: set[WorkloadInfo] = set()
     for number in range(limit):
         since = Since(world)

@@ -1,4 +1,4 @@
-"""Under a child Cohort each job retries the whole tree. `fit` leaves out the retries that cannot change its answer."""
+"""Under a child Cohort each job retries the whole tree. That must cost `fit` little, and change no count."""
 
 import random
 
@@ -7,7 +7,6 @@ import pytest
 
 import planner
 from planner.admission import fast_path
-from planner.admission.kueue import Kueue
 from tests import builders as b
 
 SIZES = planner.SizeClasses(classes=[{"name": f"gpu-{gpus}", "gpus": gpus, "cpu": 1} for gpus in (1, 4)])
@@ -24,12 +23,23 @@ def cluster_of(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_fewer_retries_give_the_same_table(seed, monkeypatch):
-    retries, retry_parked = [], Kueue.retry_parked
-    monkeypatch.setattr(Kueue, "retry_parked", lambda kueue: retries.append(fast_path.USE) or retry_parked(kueue))
-    tables = []
-    for use in ("when_faster", "never"):
-        monkeypatch.setattr(fast_path, "USE", use)
-        tables.append(cluster_of(seed).fit(sizes=SIZES))
-    pd.testing.assert_frame_equal(*tables)
-    assert retries.count("when_faster") < retries.count("never")
+def test_the_table_is_that_of_the_plain_cycle(seed, monkeypatch):
+    quick = cluster_of(seed).fit(sizes=SIZES)
+    monkeypatch.setattr(fast_path, "USE", "never")
+    pd.testing.assert_frame_equal(quick, cluster_of(seed).fit(sizes=SIZES))
+
+
+def test_a_backlog_that_outranks_the_counted_jobs_is_not_tried_again_for_each():
+    def nominations(waiting):
+        preemption = {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "LowerPriority"}
+        teams = [b.team(name, 8, cohort=name, preemption=preemption) for name in "ab"]
+        cohorts = [b.cohort("root"), b.cohort("a", "root"), b.cohort("b", "root")]
+        jobs = [b.job("a/runs", 8, priority="high")]
+        jobs += [b.job(f"a/waits-{cpu}", 5, pods=2, cpu=cpu, priority="high") for cpu in range(1, waiting + 1)]
+        cluster = b.cluster(b.node("n0"), b.node("n1"), b.flavor(), b.priority_class("high", 9), cohorts, teams, jobs)
+        scheduler = cluster.session.settled.kueue.scheduler
+        before = scheduler.nominations
+        assert cluster.fit(sizes=SIZES)["runs"].sum() > 8
+        return scheduler.nominations - before
+
+    assert nominations(1) == nominations(20)
