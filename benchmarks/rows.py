@@ -10,7 +10,7 @@ from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import capture, pending_fixes, recommend_week, report, work
+from benchmarks import capture, pending_fixes, recommend_week, report, review, work
 from benchmarks.timing import Measurement
 
 SMALLEST, LARGEST = 50, 5000
@@ -72,7 +72,8 @@ ROWS = {
         fleet=(500, None),
         anti_affinity=True,
     ),
-    "review": Row("review a change, whole process", work.review, 10, fleet=(500, None)),
+    "review": Row("review a change to two queues, whole process", review.two_queues, 10, fleet=(500, None)),
+    "review-flavor": Row("review a change to a flavor, whole process", review.flavor, 10, fleet=(500, None)),
     "json.load": Row("Python's json.load, for comparison", work.json_load),
     "load": Row("load JSON", work.load, scales=True),
     "yaml": Row("load YAML", work.load, form="yaml", scales=True),

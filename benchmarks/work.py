@@ -151,36 +151,6 @@ def change_quota(path: Path) -> Measurement:
     return _what_if(path, raised, "admitted")
 
 
-def review(path: Path) -> Measurement:
-    """Give one queue more GPUs, and delete another's LocalQueue, which is in use."""
-    snapshot = _load(path).snapshot
-    kept = ("apiVersion", "kind", "spec")
-    base = [
-        {key: (item.raw or {})[key] for key in kept} | {"metadata": {"name": item.name, "namespace": item.namespace}}
-        for kind in ("ClusterQueue", "LocalQueue", "ResourceFlavor")
-        for item in snapshot.of_kind(kind).values()
-    ]
-    deleted = next(each for each in reversed(base) if each["kind"] == "LocalQueue")
-    head = json.loads(json.dumps([each for each in base if each is not deleted]))
-    queue = next(each for each in head if each["metadata"]["name"] == FULL_QUEUE)
-    quotas = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"]
-    quota = next(each for each in quotas if each["name"] == "nvidia.com/gpu")
-    quota["nominalQuota"] = int(quota["nominalQuota"]) + 8
-    with tempfile.TemporaryDirectory() as folder:
-        trees = []
-        for name, manifests in (("base", base), ("head", head)):
-            (file := Path(folder, f"{name}.json")).write_text(json.dumps(manifests))
-            trees += [f"--{name}", str(file)]
-        measured, printed = timed_python(*_PLANNER, "review", path, *trees, "--json", "--fail-on", "never")
-    answer = json.loads(printed)
-    in_use = [row["subject"] for row in answer["findings"] if row["kind"] == "queue-in-use"]
-    _require(in_use == ["LocalQueue {namespace}/{name}".format(**deleted["metadata"])], f"it finds {in_use} in use")
-    _require(all(row["kind"] != "drift" for row in answer["findings"]), "it finds drift where there is none")
-    row = next(row for row in answer["queues"] if row["cluster_queue"] == FULL_QUEUE)
-    _require(row["guaranteed_after"] > row["guaranteed_before"], f"{FULL_QUEUE} is guaranteed no more than before")
-    return measured.noting(f"{len(answer['queues'])} queues, {len(answer['findings'])} findings")
-
-
 def fail_rack(path: Path) -> Measurement:
     import planner
 

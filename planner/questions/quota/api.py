@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from planner.base.cells import readable
 from planner.base.session import Accessor, memoized
+from planner.base.tables import Rows
 from planner.capacity.supply import Supply
 from planner.errors import InputError, suggest
 from planner.kube.quantity import is_bytes
@@ -44,6 +45,10 @@ class Quota(Accessor):
     def __call__(self, resource: str | None = None) -> pd.DataFrame:
         """Return a row per ClusterQueue or Cohort with quota of its own, flavor and resource, or for one resource."""
         return _only(self._table.copy(), resource)
+
+    def printable(self) -> Rows:
+        """For the package's own use: return the table as plain values."""
+        return QUOTA.rows(quota_rows(self._session.world, self._ledger), self._caveats)
 
     def flavors(self, resource: str | None = None) -> pd.DataFrame:
         """Return each flavor's promised quota beside the healthy hardware that it reaches."""

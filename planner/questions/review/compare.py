@@ -10,7 +10,6 @@ from functools import cached_property
 from planner.base import gates
 from planner.base.scenario import Scenario
 from planner.base.session import Session
-from planner.base.tables import as_rows
 from planner.errors import InputError
 from planner.kube.quantity import is_bytes
 from planner.kube.queues import KueueObject, LocalQueue
@@ -24,7 +23,8 @@ from planner.questions.review.sync import sync_of, valid_objects
 from planner.questions.review.tables import KINDS, Kind, ReviewFinding
 from planner.questions.review.trees import Trees
 from planner.questions.upgrade.api import Upgrade
-from planner.questions.waste.api import Waste
+from planner.questions.waste.api import ledger_of
+from planner.questions.waste.tables import WASTE, waste_rows
 from planner.sizing.catalogue import Catalogue
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.settings import kueue_settings
@@ -251,9 +251,9 @@ def _ending(change: Change) -> tuple[object, ...]:
 def _ledgers(session: Session) -> _Ledger:
     """Return the amounts of both ledgers, by ledger, subject, entry and unit."""
     amounts: _Ledger = {}
-    for row in as_rows(Waste(session)()).records():
+    for row in WASTE.rows(waste_rows(ledger_of(session))).records():
         amounts["gpus", row["model"], row["bucket"], "GPUs"] = _rounded(row["gpus"])
-    for row in as_rows(Quota(session)()).records():
+    for row in Quota(session).printable().records():
         subject = f"{row['kind']} {row['name']}: {row['resource']} on {row['flavor']}"
         divisor, unit = (2**30, "GiB") if is_bytes(row["resource"]) else (1, "")
         for entry in _QUOTA_ENTRIES:

@@ -89,12 +89,16 @@ def _caveats(snapshot: Snapshot, ledger: Ledger, columns: Iterable[Column]) -> l
 
 def waste_table(snapshot: Snapshot, ledger: Ledger, by: Grouping = "model") -> pd.DataFrame:
     columns, readers = _groupings(snapshot, by)
+    return WASTE.with_columns(first=columns).frame(waste_rows(ledger, readers), _caveats(snapshot, ledger, columns))
+
+
+def waste_rows(ledger: Ledger, readers: Sequence[Callable[[GpuEntry], str]] = ()) -> list[tuple[object, ...]]:
+    """Return the GPUs by model and bucket, after a column for what each of the `readers` makes of an entry."""
     sums: dict[tuple[tuple[str, ...], str, int], list[Fraction]] = {}
     for entry in ledger.entries:
         key = tuple([read(entry) for read in readers]), entry.model, BUCKETS.index(entry.bucket)
         sums.setdefault(key, []).append(entry.gpus)
-    rows = [(*group, model, BUCKETS[rank], exact_sum(parts)) for (group, model, rank), parts in sorted(sums.items())]
-    return WASTE.with_columns(first=columns).frame(rows, _caveats(snapshot, ledger, columns))
+    return [(*group, model, BUCKETS[rank], exact_sum(parts)) for (group, model, rank), parts in sorted(sums.items())]
 
 
 def reasons_table(

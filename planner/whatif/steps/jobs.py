@@ -221,6 +221,8 @@ def job_of(
 
 def local_queue(snapshot: Snapshot, name: str, namespace: str = "") -> tuple[LocalQueue, tuple[Caveat, ...]]:
     """Return the LocalQueue with this name or key, or one that feeds the ClusterQueue with this name."""
+    if (by_key := snapshot.all(LocalQueue).get(name)) and namespace in ("", by_key.namespace):
+        return by_key, ()
     queues = [queue for _, queue in sorted(snapshot.all(LocalQueue).items()) if namespace in ("", queue.namespace)]
     named = [queue for queue in queues if name in ("", queue.name, queue.key)]
     feeding = [queue for queue in queues if queue.spec.cluster_queue == name]
