@@ -26,10 +26,12 @@ from planner.snapshot.causes import Blocker
 from planner.snapshot.devices.index import device_index
 from planner.snapshot.nodes import MAX_NODE_AMOUNT, Column, Mask, NodeIndex, NodeLoad, node_index
 from planner.snapshot.snapshot import Snapshot
+from planner.topology.fleet import FLEET_KINDS
 from planner.topology.resources import is_gpu_resource
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _NOT_READY = (Taint("node.kubernetes.io/not-ready", "NoSchedule"),)
+_KEPT_SHAPES = 1024
 
 
 def _hardware_token(_: Snapshot) -> object:
@@ -60,6 +62,23 @@ def _taint_filters(index: NodeIndex, spec: PodSpec) -> Iterator[tuple[str, Mask]
 def eligible_nodes(index: NodeIndex, spec: PodSpec) -> Mask:
     """Return the nodes that a pod's selectors and tolerations allow, whatever room they have."""
     return reduce(np.logical_and, (passing for _, passing in _node_filters(index, spec, ())))
+
+
+def _allowed_by_shape(_: Snapshot) -> dict[PodNeeds, Mask]:
+    return {}
+
+
+def _allowed_nodes(snapshot: Snapshot, needs: PodNeeds) -> Mask:
+    """Return the `eligible_nodes` whose device plugin would not fail the pod. Pods of one shape share the result."""
+    known = snapshot.derived(_allowed_by_shape, *FLEET_KINDS)
+    if needs not in known:
+        if len(known) == _KEPT_SHAPES:
+            known.clear()
+        mask = eligible_nodes(node_index(snapshot), needs.spec)
+        for failing in failing_nodes(snapshot, needs.spec).values():
+            mask = mask & ~failing
+        known[needs] = mask
+    return known[needs]
 
 
 class Binding(NamedTuple):
@@ -138,8 +157,8 @@ class NodeChoice:
     def feasible(self) -> Mask:
         """Return the nodes that pass every filter but the allocator."""
         mask = self.eligible()
-        for _, passing in self._resource_filters():
-            mask &= passing
+        for _, pods in self._room():
+            mask &= pods > 0
         for _, _, passing in self.pod_filters.filters() if self.pod_filters else ():
             mask &= passing
         for _, passing in self.volumes.conflicts() if self.volumes else ():
@@ -148,10 +167,10 @@ class NodeChoice:
 
     def eligible(self) -> Mask:
         """Return the nodes that the pod could use, were they empty of other pods and large enough."""
-        mask = self.volumes.eligible() if self.volumes else self.index.everything.copy()
-        for _, passing in self._constraints():
-            mask &= passing
-        return mask
+        mask = _allowed_nodes(self.snapshot, self.needs) & self.index.with_labels(self.domain)
+        for allocation in self.held:
+            mask &= self.index.with_affinity(allocation.node_selector)
+        return mask & self.volumes.eligible() if self.volumes else mask
 
     def has_devices(self, position: int) -> bool:
         """Tell whether the DRA devices that the pod needs, if any, are free on the node."""

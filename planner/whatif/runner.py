@@ -44,8 +44,8 @@ class Runner:
         """Create so many more pods of each pod set, in the topology domains that lack them."""
         for pod_set in info.holding.pod_sets if info.holding else ():
             present = [pod.domain for pod in self.pods.of(info) if pod.pod_set == pod_set.name]
-            vacant = Counter(self._domains(pod_set)) - Counter(present)
-            for index, domain in enumerate(islice(vacant.elements(), missing.get(pod_set.name, 0)), len(present)):
+            vacant = self._vacant(pod_set, present)
+            for index, domain in enumerate(islice(vacant, missing.get(pod_set.name, 0)), len(present)):
                 self._create(
                     info, pod_set.name, self.needs(info, pod_set.name, pod_set.flavors.values()), domain, index=index
                 )
@@ -60,8 +60,8 @@ class Runner:
             present = [pod.domain for pod in self.pods.of(info) if pod.pod_set == pod_set.name]
             if names := self._missing_pods(info, pod_set, len(present)):
                 needs = self.needs(info, pod_set.name, pod_set.flavors.values())
-                vacant = Counter(self._domains(pod_set)) - Counter(present)
-                for index, (name, domain) in enumerate(zip(names, vacant.elements(), strict=False), len(present)):
+                vacant = self._vacant(pod_set, present)
+                for index, (name, domain) in enumerate(zip(names, vacant, strict=False), len(present)):
                     self._create(info, pod_set.name, needs, domain, name, index=index)
 
     def shrink(self, info: WorkloadInfo) -> None:
@@ -231,6 +231,11 @@ class Runner:
                     domain,
                     labels=pod.labels,
                 )
+
+    def _vacant(self, pod_set: PodSetHolding, present: list[DomainLabels]) -> Iterable[DomainLabels]:
+        """Return the topology domain of each pod that is not yet present."""
+        domains = self._domains(pod_set)
+        return (Counter(domains) - Counter(present)).elements() if present else domains
 
     @staticmethod
     def _domains(pod_set: PodSetHolding) -> list[DomainLabels]:

@@ -329,6 +329,8 @@ class World:
 
     def _go_on_draining(self) -> bool:
         """Evict the pods that their budgets now allow, up to the first node that keeps one. Tell whether any went."""
+        if not self._draining:
+            return False
         left = sorted((pod for pod in self._draining if self.pods.by_key.get(pod.key) is pod), key=attrgetter("node"))
         budgets, evicted = Budgets(self.pods), []
         for _, pods in groupby(left, attrgetter("node")):

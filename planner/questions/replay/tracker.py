@@ -36,6 +36,7 @@ from planner.sources.traces.snapshots import is_serving, local_queue_of, recorde
 from planner.sources.traces.trace import NEVER, RunTimes, Trace, TraceJob, TraceJobKind
 from planner.topology.fleet import fleet
 from planner.topology.resources import profile_in
+from planner.whatif.pod_records import PodRecord
 from planner.whatif.reach import asks_for_devices
 from planner.whatif.steps.base import find
 from planner.whatif.steps.jobs import job_of, local_queue
@@ -61,6 +62,8 @@ class Tracker:
         self._jobs: Counter[Phase] = Counter()
         self._gpus = dict.fromkeys(("waiting", "stuck", "running", "finished", "deleted"), 0.0)
         self._sizes: dict[tuple[WorkloadDemand, str], tuple[float | None, str]] = {}
+        self._held: dict[object, float] = {}
+        """The GPUs of a pod without claims, by its node's GPUs and its requests."""
         self._factors = options.run_time_factors and FactorLookup(options.run_time_factors)
         self.read_settings()
 
@@ -250,7 +253,7 @@ class Tracker:
             self.world.runner.stop(info)
         held = job.gpus
         if pods and job.gpus != 0 and not self.options.quota_only:
-            held = sum(float(self.hardware.gpus_held(pod.node, pod.requests, pod.results)) for pod in pods)
+            held = sum(map(self._gpus_held, pods))
             if self._factors and job.origin == "demand":
                 job.factor = self._factors.slowest(self._models_of(info))
         self._enter(job, phase, held)
@@ -263,9 +266,15 @@ class Tracker:
 
     def _models_of(self, info: WorkloadInfo) -> set[str]:
         """Return the models of the GPUs that its pods hold."""
-        hardware = self.hardware
-        holding = (pod for pod in self.world.pods.of(info) if hardware.gpus_held(pod.node, pod.requests, pod.results))
-        return {hardware.nodes[pod.node].model for pod in holding if pod.node in hardware.nodes}
+        nodes = self.hardware.nodes
+        return {nodes[pod.node].model for pod in self.world.pods.of(info) if pod.node in nodes and self._gpus_held(pod)}
+
+    def _gpus_held(self, pod: PodRecord) -> float:
+        if pod.claims:
+            return float(self.hardware.gpus_held(pod.node, pod.requests, pod.results))
+        if (key := (self.hardware.nodes.get(pod.node), *pod.requests.items())) not in self._held:
+            self._held[key] = float(self.hardware.gpus_held(pod.node, pod.requests))
+        return self._held[key]
 
     def _enter(self, job: JobRecord, phase: Phase, gpus: float | None = None) -> None:
         now, old = self.clock.now, job.phase
