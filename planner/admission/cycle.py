@@ -97,7 +97,8 @@ class _Cycle:
         fits = True
         # Nominated again with its flavors fixed, a workload may find a smaller size that it missed the first time.
         may_shrink = bool(entry.assignment.topology) and entry.info.demand.can_shrink
-        if entry.assignment.mode is not Mode.NO_FIT and (
+        is_decided = entry.assignment.mode is Mode.NO_FIT or (entry.stays_blocked and not self.victims)
+        if not is_decided and (
             may_shrink or may_fail_alone(entry.assignment) or any(pool in self.changed for pool in pools)
         ):
             fits = self._recheck(entry, pools)
@@ -123,7 +124,8 @@ class _Cycle:
         if quota_fits and not topology_fits and self.cache.rules.recompute_topology:
             if was_fit:
                 self._note_tie(entry, pools)
-            entry.assignment = Nomination(self.cache, entry.queue, entry.info).attempt({}, entry.assignment.pod_sets)
+            again = Nomination(self.cache, entry.queue, entry.info, may_evict=entry.may_evict)
+            entry.assignment = again.attempt({}, entry.assignment.pod_sets)
             quota_fits, topology_fits = _fits(self.cache, entry, self.victims)
         return quota_fits and topology_fits
 

@@ -21,6 +21,10 @@ class CycleEntry(Struct, eq=False):
     info: WorkloadInfo
     queue: QueueNode
     assignment: Assignment
+    may_evict: bool = True
+    """False if the preemption policies are known to leave it no candidate."""
+    stays_blocked: bool = False
+    """A fast path has proven that it can neither get quota nor preempt."""
     rank: Rank = ()
     """Kueue's criteria. Between entries of equal rank it takes either; we take the smaller UID."""
     level_with: tuple[CycleEntry, ...] = ()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import chain
 
 from planner.admission import fast_path
 from planner.admission.assignment import Assignment
@@ -11,7 +10,7 @@ from planner.admission.cache import Cache
 from planner.admission.cycle import Decisions, decide
 from planner.admission.fast_path.refusals import Refusals
 from planner.admission.fast_path.screening import PreemptionBounds
-from planner.admission.fast_path.skipped_heads import REFUSED, RefusedHead, decide_skipping
+from planner.admission.fast_path.skipped_heads import UNTRIED, PartialCycle, RefusedHead
 from planner.admission.fast_path.skipped_queues import SkippedQueues
 from planner.admission.info import Cursor, Eviction, WorkloadInfo
 from planner.admission.nominate import Nomination, precheck
@@ -55,6 +54,7 @@ class Scheduler:
         """The queues whose heads fit, but wait for other workloads' pods to be ready."""
         self._bounds = PreemptionBounds(self.cache)
         self._refusals: dict[str, Refusals] = {}
+        self._skipped = SkippedQueues(self._bounds, self._refusals)
         self._awake: dict[str, None] = {}
         self._to_retry: dict[QuotaNode, list[QueueNode]] = {}
         self._watching_nodes: dict[str, None] = {}
@@ -85,60 +85,33 @@ class Scheduler:
 
     def prepare(self) -> None:
         """Work out now which waiting workloads are sure to be refused, so that every later trial shares the answer."""
-        bounds = PreemptionBounds(self.cache)
-        skipped = SkippedQueues(bounds, self._refusals)
+        self._begin_run()
         for queue in self.cache.forest.queues.values() if fast_path.USE != "never" else ():
             if not queue.inactive and queue.state.pending.has_parked:
-                refusals = skipped.refusals(queue)
-                if not refusals.next_heads(bounds, after_retry=True)[1]:
-                    for info in queue.state.pending.in_order(None, one_per_shape=True, with_parked=True):
-                        refusals.covers(bounds, info)
+                self._skipped.refusals(queue).cover_all(self._bounds)
 
     def run(self) -> None:
+        seen: dict[QuotaNode, set[object]] = {}
         awake = self._roots(self.journal.drain(self._awake) | self.journal.drain(self.blocked))
-        self._bounds = PreemptionBounds(self.cache)
-        skipped = SkippedQueues(self._bounds, self._refusals)
+        skipped = self._begin_run()
         if any(root not in self.cache.forest.members for root in self._to_retry):
-            self.unpark()
+            self.unpark()  # The trees were rebuilt since the retry.
         for tree in self.journal.drain(self._to_retry).values():
             skipped.retry(tree)
-        seen: dict[QuotaNode, set[object]] = {}
-        idle: set[object] = set()
-        """The heads of the cycles since the last in which anything could happen."""
-        may_skip = True
-        while awake:
-            skipped.bring_back_due()
-            heads = {root: found for root in awake if (found := self._heads(root, skipped, may_skip))}
-            if skipped.queues and self.cache.rules.block_admission and (heads or self._watching_nodes):
-                # An admission can end this run, or end workloads, so nobody stays out of a cycle that is run.
-                self._bring_back(skipped)
-                may_skip = False
+        while (heads := self._next_heads(awake)) or skipped:
+            signatures = tuple(map(self._signature, heads.values()))
+            every_head = [head for found in heads.values() for head in found]
+            if skipped and skipped.jump(signatures, are_scanning=any(info.cursor for _, info in every_head)):
+                for root in awake:
+                    seen.pop(root, None)
                 continue
-            if self._watching_nodes:
-                self._add_watchers(heads, skipped)
-            signatures = {root: self._signature(found) for root, found in heads.items()}
-            if not (heads or skipped.queues):
-                break
-            if skipped.queues and (not heads or tuple(signatures.values()) in idle):
-                # Until a queue comes back, cycles would only repeat.
-                if not skipped.any_comes_back:
-                    skipped.finish()
-                    continue
-                if not any(info.cursor for found in heads.values() for _, info in found):
-                    skipped.jump()
-                    for root in awake:
-                        seen.pop(root, None)
-                    continue
-            for root, signature in signatures.items():
+            for root, signature in zip(heads, signatures, strict=True):
                 seen.setdefault(root, set()).add(signature)
-            left_out = skipped.heads()
-            progressed, is_idle = self._cycle([head for found in heads.values() for head in found], left_out, skipped)
-            woken = self._roots(self.journal.drain(self._awake))
-            may_skip |= bool(woken)
-            progressed |= woken
-            idle = idle | {tuple(signatures.values())} if is_idle and not progressed else set()
-            progressed |= {head.queue.root: None for head in left_out}
-            skipped.cycle += 1
+            refusing = {queue.root: None for queue in skipped.with_heads()}
+            progressed, could_act = self._cycle(every_head)
+            progressed |= self._roots(self.journal.drain(self._awake))
+            skipped.end_cycle(signatures, was_idle=not (could_act or progressed))
+            progressed |= refusing
             for root in progressed:
                 seen.pop(root, None)
             if self.blocked:
@@ -148,27 +121,37 @@ class Scheduler:
             awake = progressed | {
                 root: None
                 for root in heads
-                if root not in progressed and self._signature(self._heads(root, skipped)) not in seen[root]
+                if root not in progressed and self._signature(self._heads(root)) not in seen[root]
             }
         # Kueue takes these heads round their flavors for ever, so where a scan stands at the next event is chance.
         for root in seen:
-            for _, head in self._heads(root, skipped):
+            for _, head in self._heads(root):
                 if head.cursor:
                     self.journal.set(head, "cursor", None)
 
-    def _add_watchers(self, heads: dict[QuotaNode, Heads], skipped: SkippedQueues) -> None:
-        """Add the heads of the sleeping trees that meet these on shared nodes."""
-        for name in [name for name in self._watching_nodes if self.cache.forest.queues.get(name) in skipped.queues]:
-            self.journal.pop(self._watching_nodes, name)
-        queues = chain((queue for found in heads.values() for queue, _ in found), (h.queue for h in skipped.heads()))
-        if any(queue.topology_levels for queue in queues):
-            heads |= {
-                root: self._heads(root, skipped) for root in self._roots(self._watching_nodes) if root not in heads
-            }
+    def _begin_run(self) -> SkippedQueues:
+        self._bounds.forget()
+        self._skipped = SkippedQueues(self._bounds, self._refusals)
+        return self._skipped
 
-    def _bring_back(self, skipped: SkippedQueues) -> None:
-        for queue, info, cursor in skipped.bring_back_all():
-            self._keep_in_heap(CycleEntry(info, queue, Assignment(cursor=cursor)))
+    def _next_heads(self, awake: dict[QuotaNode, None]) -> dict[QuotaNode, Heads]:
+        """Return the heads of the next cycle by tree, without those of the queues that are left out."""
+        skipped, watching = self._skipped, self._watching_nodes
+        skipped.bring_back_due()
+        heads = {root: found for root in awake if (found := self._heads(root, may_skip=True))}
+        if self.cache.rules.block_admission and skipped and (heads or watching):
+            # An admission can end this run, or end workloads, so no queue stays out of a cycle that is run.
+            for queue, info, cursor in skipped.bring_back_all():
+                self._keep_in_heap(CycleEntry(info, queue, Assignment(cursor=cursor)))
+            skipped.is_paused = True
+            return self._next_heads(awake)
+        if watching:
+            for name in [name for name in watching if self.cache.forest.queues.get(name) in skipped]:
+                self.journal.pop(watching, name)
+            queues = [*(queue for found in heads.values() for queue, _ in found), *skipped.with_heads()]
+            if any(queue.topology_levels for queue in queues):
+                heads |= {root: self._heads(root) for root in self._roots(watching) if root not in heads}
+        return heads
 
     def _roots(self, cluster_queues: dict[str, None]) -> dict[QuotaNode, None]:
         queues = self.cache.forest.queues
@@ -177,12 +160,13 @@ class Scheduler:
     def head(self, queue: QueueNode) -> WorkloadInfo | None:
         return queue.state.pending.head(self.cache.local_queue_usage if queue.usage_based else None)
 
-    def _heads(self, root: QuotaNode, skipped: SkippedQueues, may_skip: bool = False) -> Heads:
+    def _heads(self, root: QuotaNode, *, may_skip: bool = False) -> Heads:
+        skipped = self._skipped
         return [
             (queue, head)
             for queue in self.cache.forest.members[root]
             if queue.state.pending.heap
-            and not (queue.inactive or queue in skipped.queues)
+            and not (queue.inactive or queue in skipped)
             and (head := self.head(queue))
             and not (may_skip and skipped.skip(queue, head))
         ]
@@ -197,18 +181,16 @@ class Scheduler:
         is_recent = self.cache.rules.keep_scan_progress and queue.state.cycle - cycle <= 1
         return cursor if is_recent or generation == queue.state.generation else {}
 
-    def _cycle(
-        self, heads: Heads, left_out: list[RefusedHead], skipped: SkippedQueues
-    ) -> tuple[dict[QuotaNode, None], bool]:
-        """Run one cycle. Return the trees in which one of `heads` was admitted, evicted or parked, and whether all
-        were sure to be refused.
+    def _cycle(self, heads: Heads) -> tuple[dict[QuotaNode, None], bool]:
+        """Run one cycle, and return the trees in which a head was admitted or parked, or evicted others.
+
+        Also return False if every head was sure to be refused.
         """
         progressed: dict[QuotaNode, None] = {}
         entries: list[CycleEntry] = []
         untried: list[RefusedHead] = []
-        is_plain = fast_path.USE == "never" or (
-            fast_path.USE == "when_faster" and len(heads) < MIN_HEADS and not left_out
-        )
+        is_few = fast_path.USE == "when_faster" and len(heads) < MIN_HEADS and not self._skipped
+        is_plain = is_few or fast_path.USE == "never"
         self.heads_taken += len(heads)
         for queue, info in heads:
             self.journal.set(queue.state, "cycle", queue.state.cycle + 1)
@@ -220,35 +202,46 @@ class Scheduler:
                 continue
             cursor = self._cursor(queue, info)
             if not is_plain and (options := self._bounds.lacking_quota(queue, info, cursor)) is not None:
-                untried.append(RefusedHead(info, queue, REFUSED, options=options, cursor=cursor))
+                untried.append(RefusedHead(info, queue, UNTRIED, options=options, cursor=cursor))
             else:
-                entries.append(CycleEntry(info, queue, self._nominate(queue, info, cursor)))
-        if is_plain:
-            decisions, may_act = decide(self.cache, entries), True
-        else:
-            decisions, may_act = decide_skipping(
-                self._bounds, entries, untried + left_out, self._try, skipped.is_refused
-            )
-            decisions.refused += untried
-            skipped.note_attempts(left_out)
+                entries.append(self._nominate(CycleEntry(info, queue, UNTRIED), cursor))
+        decisions = decide(self.cache, entries) if is_plain else self._decide_skipping(entries, untried)
+        could_act, decisions = decisions is not None, decisions or Decisions(refused=entries)
+        decisions.refused += untried
         for tie in decisions.ties:
             self.ties.note(tie)
         progressed.update((entry.queue.root, None) for entry in self._carry_out(decisions))
         if decisions.admit or decisions.preempt:
             self._bounds.forget()
-        return progressed, not may_act
+            self._skipped.is_paused = False
+        return progressed, could_act
 
-    def _try(self, head: RefusedHead) -> None:
-        head.assignment = self._nominate(head.queue, head.info, head.cursor or {})
+    def _decide_skipping(self, entries: list[CycleEntry], untried: list[RefusedHead]) -> Decisions | None:
+        """Return what `decide` would, but for the untried heads; or None if every head is sure to be refused."""
+        cycle = PartialCycle(self._bounds, entries, self._skipped.is_refused)
+        if not cycle.hopeful:
+            return None
+        refused = untried + self._skipped.heads()
+        if decisions := cycle.decide_without(refused, with_ties=self.ties.enabled):
+            return decisions
+        needed = cycle.needed_of(refused)
+        for head in needed:
+            if head.options:
+                self._nominate(head, head.cursor or {})
+        decisions = cycle.decide_with(needed)
+        for head in needed:
+            self._skipped.note_attempt(head)
+        return decisions
 
-    def _nominate(self, queue: QueueNode, info: WorkloadInfo, cursor: Cursor) -> Assignment:
+    def _nominate(self, entry: CycleEntry, cursor: Cursor) -> CycleEntry:
+        """Give the entry its assignment, and return it."""
         self.nominations += 1
         self.cache.tied_cohorts = None
-        may_evict = self._bounds.may_evict(queue, info)
-        assignment = Nomination(self.cache, queue, info, may_evict=may_evict).attempt(cursor)
-        if self.cache.tied_cohorts and assignment.victims:
-            self.ties.between_cohorts(info, *self.cache.tied_cohorts)
-        return assignment
+        entry.may_evict = self._bounds.may_evict(entry.queue, entry.info)
+        entry.assignment = Nomination(self.cache, entry.queue, entry.info, may_evict=entry.may_evict).attempt(cursor)
+        if self.cache.tied_cohorts and entry.assignment.victims:
+            self.ties.between_cohorts(entry.info, *self.cache.tied_cohorts)
+        return entry
 
     def _carry_out(self, decisions: Decisions) -> list[CycleEntry]:
         done = [entry for entry in decisions.admit if self._admit(entry)]

@@ -11,8 +11,8 @@ import pytest
 
 import planner
 from planner.admission import fast_path
-from planner.admission.fast_path import skipped_heads
 from planner.admission.fast_path.refusals import Refusals
+from planner.admission.fast_path.skipped_heads import PartialCycle
 from planner.admission.fast_path.skipped_queues import SkippedQueues
 from planner.whatif.run import play
 from tests import builders as b
@@ -142,6 +142,7 @@ def history(seed):
     backlog = Backlog(seed)
     world, found = b.cluster(backlog.design).session.settled, []
     kueue = world.kueue
+    kueue.scheduler.ties.enabled = seed % 4 > 0  # A replay turns them off.
 
     def note(events):
         found.append([(e.kind, e.info.key, e.holding and e.holding.pod_sets, e.by and e.by.key) for e in events])
@@ -165,9 +166,12 @@ def reached(monkeypatch):
 
     def count(owner, name):
         call = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *args: counts.update([name] * bool(got := call(*args))) or got)
+        monkeypatch.setattr(
+            owner, name, lambda *args, **more: counts.update([name] * bool(got := call(*args, **more))) or got
+        )
 
-    count(skipped_heads, "_decide_alone")
+    count(PartialCycle, "decide_without")
+    count(PartialCycle, "needed_of")
     count(Refusals, "_still_hold")
     for name in ("jump", "heads", "bring_back_all"):
         count(SkippedQueues, name)
@@ -184,4 +188,4 @@ def test_fast_paths_leave_a_backlog_as_the_plain_cycle_does(monkeypatch, reached
             tried[use == "never"] += nominations
         assert histories[False] == histories[True], seed
     assert tried[False] < 0.8 * tried[True]
-    assert reached.keys() >= {"_decide_alone", "_still_hold", "jump", "heads"}
+    assert reached.keys() >= {"decide_without", "needed_of", "_still_hold", "jump", "heads"}

@@ -69,6 +69,12 @@ class Refusals:
         self._shapes.add(shape)
         return True
 
+    def cover_all(self, bounds: PreemptionBounds) -> None:
+        """Look at every waiting shape now, while it may still be easy to prove that it is refused."""
+        if not self.next_heads(bounds, after_retry=True)[1]:
+            for info in self.queue.state.pending.in_order(None, one_per_shape=True, with_parked=True):
+                self.covers(bounds, info)
+
     def next_heads(self, bounds: PreemptionBounds, *, after_retry: bool) -> tuple[list[WorkloadInfo], bool]:
         """Return the coming heads that are sure to be refused and parked, in order, and whether that is all of them."""
         cache, queue = bounds.cache, self.queue

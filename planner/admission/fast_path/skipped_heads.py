@@ -6,6 +6,7 @@ A refused head still reserves quota and nodes, but only against the entries afte
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 
 from planner.admission.assignment import Assignment, Mode
 from planner.admission.cycle import Decisions, decide, has_quota, reserves_when_blocked
@@ -16,13 +17,14 @@ from planner.admission.queues import FlavorOption, QueueNode, Requests
 from planner.admission.quota import QuotaNode, Usage
 from planner.kube.workloads import Domain
 
-REFUSED = Assignment(Mode.NO_FIT)
+UNTRIED = Assignment(Mode.NO_FIT)
 """The assignment of a head that was not tried."""
 
 
 class RefusedHead(CycleEntry):
-    """A head that is sure to be refused. Its assignment is `REFUSED` until it is tried."""
+    """A head that is sure to be refused. Its assignment is `UNTRIED` until it is tried."""
 
+    stays_blocked: bool = True
     options: tuple[FlavorOption, ...] = ()
     """The flavors that it has left to try."""
     cursor: Cursor | None = None
@@ -30,89 +32,102 @@ class RefusedHead(CycleEntry):
     """Its scan stops at a flavor with quota, so it is the head in the next cycle too."""
 
 
-def decide_skipping(
-    bounds: PreemptionBounds,
-    entries: list[CycleEntry],
-    untried: list[RefusedHead],
-    nominate: Callable[[RefusedHead], None],
-    is_refused: Callable[[QueueNode, WorkloadInfo], bool],
-) -> tuple[Decisions, bool]:
-    """Return the decisions, and whether some head might have been admitted or preempt.
+class PartialCycle:
+    """The nominated heads of a cycle, from which the refused heads were left out."""
 
-    Only those of `untried` that can matter are nominated. None of them is listed in the decisions.
-    """
-    acting = [entry for entry in entries if entry.assignment.mode is Mode.FIT or entry.assignment.victims]
-    blocked = [entry for entry in entries if entry.assignment.mode is not Mode.FIT and not entry.assignment.victims]
-    # If its domains are taken, a blocked head is nominated again, and may then find victims or a smaller size.
-    doubtful = [
-        entry for entry in blocked if entry.assignment.topology and not _stays_blocked(bounds, entry, is_refused)
-    ]
-    hopeful = acting + [entry for entry in doubtful if entry.assignment.mode is Mode.PREEMPT and has_quota(entry)]
-    if not hopeful:
-        return Decisions(refused=blocked), False
-    # Victims leave quota to the later heads of their tree, so these too may be nominated again.
-    unsettled = {entry.queue.root for entry in doubtful}
-    unsettled.update(entry.queue.root for entry in blocked if entry.assignment.cursor)
-    unsettled.update(head.queue.root for head in untried if head.goes_on)
-    is_simple = len(hopeful) == len(acting) and not any(
-        e.assignment.victims and e.queue.root in unsettled for e in acting
-    )
-    if is_simple and (decisions := _decide_alone(bounds, acting, blocked, untried)):
-        decisions.refused += blocked
-        return decisions, True
-    unsettled &= {entry.queue.root for entry in hopeful if bounds.may_evict(entry.queue, entry.info)}
-    last = _last_rank(bounds, hopeful + [entry for entry in doubtful if entry.queue.root in unsettled])
-    needed = [head for head in untried if head.queue.root in unsettled or _may_go_before(bounds, head, last)]
-    for head in needed:
-        if head.options:
-            nominate(head)
-    late = {e: None for e in blocked if last and e.queue.root not in unsettled and _rank(bounds, e) > last}
-    decisions = decide(bounds.cache, [*(entry for entry in entries if entry not in late), *needed])
-    decisions.refused = [*late, *(entry for entry in decisions.refused if not isinstance(entry, RefusedHead))]
-    return decisions, True
+    def __init__(
+        self, bounds: PreemptionBounds, entries: list[CycleEntry], is_refused: Callable[[QueueNode, WorkloadInfo], bool]
+    ) -> None:
+        self._bounds, self._cache, self._entries = bounds, bounds.cache, entries
+        self._acting: list[CycleEntry] = []
+        self._blocked: list[CycleEntry] = []
+        self._doubtful: list[CycleEntry] = []
+        """Blocked heads that may find victims or a smaller size if they are nominated again for lost domains."""
+        for entry in entries:
+            queue, info, assignment = entry.queue, entry.info, entry.assignment
+            if assignment.mode is Mode.FIT or assignment.victims:
+                self._acting.append(entry)
+                continue
+            self._blocked.append(entry)
+            if assignment.topology:
+                is_simple = flavor_options(self._cache, queue, info.demand) is not None
+                entry.stays_blocked = is_simple and (not entry.may_evict or is_refused(queue, info))
+                self._doubtful += [] if entry.stays_blocked else [entry]
+        self.hopeful = self._acting + list(filter(has_quota, self._doubtful))
+        """The heads that may be admitted or preempt."""
+        self._late: set[CycleEntry] = set()
 
-
-def _stays_blocked(
-    bounds: PreemptionBounds, entry: CycleEntry, is_refused: Callable[[QueueNode, WorkloadInfo], bool]
-) -> bool:
-    queue, info = entry.queue, entry.info
-    is_simple = flavor_options(bounds.cache, queue, info.demand) is not None
-    return is_simple and (not bounds.may_evict(queue, info) or is_refused(queue, info))
-
-
-def _decide_alone(
-    bounds: PreemptionBounds, acting: list[CycleEntry], blocked: list[CycleEntry], untried: list[RefusedHead]
-) -> Decisions | None:
-    """Decide on the acting heads as if there were no others. Return None if the others may change the decisions."""
-    cache = bounds.cache
-    if cache.rules.fair_strategies and len(acting) > 1:
-        return None  # The other heads take part in ordering them.
-    last = _last_rank(bounds, acting)
-    reserved: dict[QuotaNode, Usage] = {entry.queue.root: {} for entry in acting}
-    wanted: dict[str, set[Domain]] = {}
-    for use in (use for entry in acting for use in entry.assignment.topology):
-        wanted.setdefault(use.flavor, set()).update(use.counts)
-    for entry in blocked:
-        if entry.assignment.mode is Mode.PREEMPT and reserves_when_blocked(entry, cache.rules):
-            if any(not wanted.get(use.flavor, set()).isdisjoint(use.counts) for use in entry.assignment.topology):
-                return None
-            _add_most_reserved(reserved, entry.queue, tuple(entry.assignment.usage.items()))
-    for head in untried:
-        if head.options and _may_go_before(bounds, head, last) and reserves_when_blocked(head, cache.rules):
-            for flavor, _, _, requests in head.options:
-                if flavor in wanted and not wanted[flavor].isdisjoint(domains_when_empty(cache, head.info, flavor)):
-                    return None
-                _add_most_reserved(reserved, head.queue, requests)
-    if not all(_has_spare_quota(entry, acting, reserved[entry.queue.root]) for entry in acting):
+    def decide_without(self, refused: list[RefusedHead], *, with_ties: bool) -> Decisions | None:
+        """Decide as if no head were blocked or refused. Return None if those heads may change the decisions."""
+        acting = self._acting
+        if len(self.hopeful) > len(acting) or (self._cache.rules.fair_strategies and len(acting) > 1):
+            return None  # Under fair sharing the other heads take part in ordering them.
+        if self._upset_by([entry for entry in acting if entry.assignment.victims], refused):
+            return None
+        if not self._is_out_of_reach(refused):
+            return None
+        nominated = [entry.assignment for entry in acting]
+        decisions = decide(self._cache, acting)
+        # A second nomination would have seen all the reservations, and a loser may have tied with a refused head.
+        is_same = all(entry.assignment is was for entry, was in zip(acting, nominated, strict=True))
+        if is_same and not any(with_ties or entry.assignment.victims for entry in decisions.skipped):
+            decisions.refused += self._blocked
+            return decisions
+        for entry, assignment in zip(acting, nominated, strict=True):
+            entry.assignment = assignment
         return None
-    nominated = [entry.assignment for entry in acting]
-    decisions = decide(cache, acting)
-    if not decisions.skipped and all(entry.assignment is was for entry, was in zip(acting, nominated, strict=True)):
+
+    def needed_of(self, refused: list[RefusedHead]) -> list[RefusedHead]:
+        """Return the refused heads that can affect a decision, or be affected by one."""
+        bounds = self._bounds
+        upset = self._upset_by([entry for entry in self.hopeful if entry.may_evict], refused)
+        last = self._last_rank(self.hopeful + [entry for entry in self._doubtful if entry.queue.root in upset])
+        self._late = {e for e in self._blocked if last and e.queue.root not in upset and self._rank(e) > last}
+        return [head for head in refused if head.queue.root in upset or _may_go_before(bounds, head, last)]
+
+    def decide_with(self, needed: list[RefusedHead]) -> Decisions:
+        """Decide with the heads that `needed_of` gave, once nominated. They are not listed in the decisions."""
+        decisions = decide(self._cache, [*(entry for entry in self._entries if entry not in self._late), *needed])
+        decisions.refused = [entry for entry in decisions.refused if not isinstance(entry, RefusedHead)]
+        decisions.refused += (entry for entry in self._blocked if entry in self._late)
         return decisions
-    # A second nomination would have seen all the reservations, and a loser may have tied with a refused head.
-    for entry, assignment in zip(acting, nominated, strict=True):
-        entry.assignment = assignment
-    return None
+
+    def _upset_by(self, preemptors: list[CycleEntry], refused: list[RefusedHead]) -> set[QuotaNode]:
+        """Return the trees where the quota of victims can have a blocked head nominated again, with another result."""
+        trees = {entry.queue.root for entry in preemptors}
+        others = chain(
+            self._doubtful,
+            (entry for entry in self._blocked if entry.assignment.cursor),
+            (head for head in refused if head.goes_on),
+        )
+        return trees and trees & {entry.queue.root for entry in others}
+
+    def _is_out_of_reach(self, refused: list[RefusedHead]) -> bool:
+        """Tell whether the acting heads keep their quota and domains, whatever the other heads reserve."""
+        cache, last = self._cache, self._last_rank(self._acting)
+        reserved: dict[QuotaNode, Usage] = {entry.queue.root: {} for entry in self._acting}
+        wanted: dict[str, set[Domain]] = {}
+        for use in (use for entry in self._acting for use in entry.assignment.topology):
+            wanted.setdefault(use.flavor, set()).update(use.counts)
+        for entry in self._blocked:
+            if entry.assignment.mode is Mode.PREEMPT and reserves_when_blocked(entry, cache.rules):
+                if any(not wanted.get(use.flavor, set()).isdisjoint(use.counts) for use in entry.assignment.topology):
+                    return False
+                _add_most_reserved(reserved, entry.queue, tuple(entry.assignment.usage.items()))
+        for head in refused:
+            if _may_go_before(self._bounds, head, last) and reserves_when_blocked(head, cache.rules):
+                for flavor, _, _, requests in head.options:
+                    if flavor in wanted and not wanted[flavor].isdisjoint(domains_when_empty(cache, head.info, flavor)):
+                        return False
+                    _add_most_reserved(reserved, head.queue, requests)
+        return all(_has_spare_quota(entry, self._acting, reserved[entry.queue.root]) for entry in self._acting)
+
+    def _last_rank(self, entries: list[CycleEntry]) -> Rank | None:
+        """Return the rank of the last entry; None under fair sharing, where any head may go before it."""
+        return None if self._cache.rules.fair_strategies else max(map(self._rank, entries))
+
+    def _rank(self, entry: CycleEntry) -> Rank:
+        return classic_rank(entry.assignment.borrow_height, entry, self._cache.rules)
 
 
 def _add_most_reserved(reserved: dict[QuotaNode, Usage], queue: QueueNode, requests: Requests) -> None:
@@ -132,15 +147,6 @@ def _has_spare_quota(entry: CycleEntry, acting: list[CycleEntry], reserved: Usag
             if taken + reserved[pair] > queue.parent.available(pair) + queue.kept_and_free(pair):
                 return False
     return True
-
-
-def _last_rank(bounds: PreemptionBounds, entries: list[CycleEntry]) -> Rank | None:
-    """Return the rank of the last entry; None under fair sharing, where any head may go before it."""
-    return None if bounds.cache.rules.fair_strategies else max(_rank(bounds, entry) for entry in entries)
-
-
-def _rank(bounds: PreemptionBounds, entry: CycleEntry) -> Rank:
-    return classic_rank(entry.assignment.borrow_height, entry, bounds.cache.rules)
 
 
 def _may_go_before(bounds: PreemptionBounds, head: RefusedHead, last: Rank | None) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from planner.admission import fast_path
 from planner.admission.fast_path.refusals import Refusals
 from planner.admission.fast_path.screening import PreemptionBounds, flavor_options
-from planner.admission.fast_path.skipped_heads import REFUSED, RefusedHead
+from planner.admission.fast_path.skipped_heads import UNTRIED, RefusedHead
 from planner.admission.info import Cursor, WorkloadInfo
 from planner.admission.queues import FlavorOption, QueueNode
 
@@ -19,8 +19,8 @@ _FROM_START = -1
 """The position after which a new scan of the flavors begins."""
 
 
-class _Skipped:
-    """A queue that is left out, and the head that it would have in a cycle."""
+class _Progress:
+    """How far a queue that is left out would have got through its refused heads."""
 
     __slots__ = ("at", "cycle", "heads", "is_all", "is_retried", "may_stop", "queue", "scanned", "stop")
 
@@ -49,14 +49,16 @@ class _Skipped:
         options = self._options(bounds)
         cursor = self.cursor() if options and self.scanned != _FROM_START else None
         goes_on = self.stop is not None and self.stop != _FROM_START
-        return RefusedHead(self.heads[self.at], self.queue, REFUSED, (), (), options, cursor, goes_on)
+        return RefusedHead(self.heads[self.at], self.queue, UNTRIED, options=options, cursor=cursor, goes_on=goes_on)
 
     def cursor(self) -> Cursor:
         return {(0, resource): self.scanned for resource in self.queue.group_of}
 
     def _options(self, bounds: PreemptionBounds) -> tuple[FlavorOption, ...]:
         options = flavor_options(bounds.cache, self.queue, self.heads[self.at].demand) or ()
-        return options if self.scanned == _FROM_START else tuple(o for o in options if o.position > self.scanned)
+        if self.scanned == _FROM_START:
+            return options
+        return tuple([option for option in options if option.position > self.scanned])
 
     def _find_stop(self, bounds: PreemptionBounds) -> int:
         for option in self._options(bounds):
@@ -70,9 +72,22 @@ class SkippedQueues:
 
     def __init__(self, bounds: PreemptionBounds, known: dict[str, Refusals]) -> None:
         self._bounds, self._known = bounds, known
-        self.cycle = 0
-        self.queues: dict[QueueNode, _Skipped] = {}
-        self._coming_back: dict[QueueNode, _Skipped] = {}
+        self._cycle = 0
+        self._unchanged: dict[QueueNode, list[WorkloadInfo]] = {}
+        """The heads of the retried queues that refuse one in each cycle, and so end as they are."""
+        self._followed: dict[QueueNode, _Progress] = {}
+        """All the others."""
+        self._coming_back: dict[QueueNode, _Progress] = {}
+        """Those of them whose refused heads are followed by one that may get quota or preempt."""
+        self._idle: set[object] = set()
+        """The heads of the other queues, in each cycle since the last in which anything could happen."""
+        self.is_paused = False
+
+    def __bool__(self) -> bool:
+        return bool(self._unchanged or self._followed)
+
+    def __contains__(self, queue: object) -> bool:
+        return queue in self._followed or queue in self._unchanged
 
     def refusals(self, queue: QueueNode) -> Refusals:
         found = self._known.get(queue.name)
@@ -87,82 +102,111 @@ class SkippedQueues:
 
     def retry(self, queues: Iterable[QueueNode]) -> None:
         """Put the parked workloads back in their heaps, except in the queues that can be left out."""
+        bounds, rules = self._bounds, self._bounds.cache.rules
         for queue in queues:
-            if queue.state.pending.has_parked and not (_can_be_skipped(queue) and self._skip(queue, is_retried=True)):
-                queue.state.pending.retry()
+            pending = queue.state.pending
+            if not pending.has_parked:
+                continue
+            refusals = self.refusals(queue) if _can_be_skipped(queue) else None
+            heads, is_all = refusals.next_heads(bounds, after_retry=True) if refusals else ([], False)
+            if not (refusals and heads):
+                pending.retry()
+            elif (
+                is_all
+                and not (refusals.without_domains or queue.state.scanning or rules.block_admission)
+                and pending.parks_only(len(heads), rules.equivalence_hashing)
+            ):
+                self._unchanged[queue] = heads
+            else:
+                self._follow(_Progress(refusals, heads, is_all, True, self._cycle))
 
     def skip(self, queue: QueueNode, head: WorkloadInfo) -> bool:
         """Leave the queue out from this cycle on if its head is sure to be refused, and tell whether it is."""
         is_worth_it = len(queue.state.pending.heap) > 1 or fast_path.USE == "always"
-        if not (is_worth_it and _can_be_skipped(queue) and self.refusals(queue).can_skip(self._bounds, head)):
+        if self.is_paused or not (is_worth_it and _can_be_skipped(queue)):
             return False
-        return self._skip(queue, is_retried=False)
+        refusals = self.refusals(queue)
+        if refusals.can_skip(self._bounds, head):
+            heads, is_all = refusals.next_heads(self._bounds, after_retry=False)
+            if heads:
+                self._follow(_Progress(refusals, heads, is_all, False, self._cycle))
+        return queue in self._followed
 
     def bring_back_due(self) -> None:
         """Bring back the queues whose head in this cycle may get quota or preempt."""
-        for skipped in [each for each in self._coming_back.values() if not each.advance(self._bounds, self.cycle)]:
-            self._bring_back(skipped)
-
-    def jump(self) -> bool:
-        """Move on to the cycle in which the first queue comes back. Return False if none will."""
-        while self._coming_back and all(each.advance(self._bounds, self.cycle) for each in self._coming_back.values()):
-            self.cycle += 1
-        return bool(self._coming_back)
-
-    @property
-    def any_comes_back(self) -> bool:
-        return bool(self._coming_back)
-
-    def heads(self) -> list[RefusedHead]:
-        """Return this cycle's heads. Call it in each cycle that may admit, before it does."""
-        bounds, found = self._bounds, []
-        for skipped in list(self.queues.values()):
-            if skipped.advance(bounds, self.cycle):
-                found.append(skipped.head(bounds))
-            else:
-                self._bring_back(skipped)
-        return found
-
-    def note_attempts(self, heads: list[RefusedHead]) -> None:
-        """Take the end of a scan from a full attempt: after a preemptor, a head can lose the flavor that had quota."""
-        for head in heads:
-            if head.goes_on and head.assignment is not REFUSED and not head.assignment.cursor:
-                self.queues[head.queue].stop = _FROM_START
+        for progress in [each for each in self._coming_back.values() if not each.advance(self._bounds, self._cycle)]:
+            self._bring_back(progress)
 
     def bring_back_all(self) -> list[tuple[QueueNode, WorkloadInfo, Cursor]]:
         """Bring back every queue as it stands in this cycle, and return the heads that are in the middle of a scan."""
+        assert not self._unchanged
         scanning = []
-        for skipped in list(self.queues.values()):
-            if skipped.advance(self._bounds, self.cycle) and skipped.scanned != _FROM_START:
-                scanning.append((skipped.queue, skipped.heads[skipped.at], skipped.cursor()))
-            self._bring_back(skipped)
+        for progress in list(self._followed.values()):
+            if progress.advance(self._bounds, self._cycle) and progress.scanned != _FROM_START:
+                scanning.append((progress.queue, progress.heads[progress.at], progress.cursor()))
+            self._bring_back(progress)
         return scanning
 
-    def finish(self) -> None:
-        """Park the heads of the queues that are still left out."""
-        for skipped in list(self.queues.values()):
-            skipped.at = len(skipped.heads)
-            self._bring_back(skipped)
+    def jump(self, others: tuple[object, ...], *, are_scanning: bool) -> bool:
+        """Pass over the cycles in which nothing can happen, and tell whether this is one.
 
-    def _skip(self, queue: QueueNode, *, is_retried: bool) -> bool:
-        refusals = self.refusals(queue)
-        heads, is_all = refusals.next_heads(self._bounds, after_retry=is_retried)
-        if not heads:
+        `others` stands for the heads of the other queues. If they are the same as in an earlier cycle that refused
+        them all, cycles repeat until a queue comes back.
+        """
+        if others and others not in self._idle:
             return False
-        self.queues[queue] = skipped = _Skipped(refusals, heads, is_all, is_retried, self.cycle)
-        if not is_all:
-            self._coming_back[queue] = skipped
-        return True
+        if not self._coming_back:
+            for progress in list(self._followed.values()):
+                progress.at = len(progress.heads)
+                self._bring_back(progress)
+            self._unchanged.clear()
+            return True
+        while not are_scanning and all(each.advance(self._bounds, self._cycle) for each in self._coming_back.values()):
+            self._cycle += 1
+        return not are_scanning
 
-    def _bring_back(self, skipped: _Skipped) -> None:
-        queue, cache = skipped.queue, self._bounds.cache
-        pending, refused, by_shape = queue.state.pending, skipped.heads[: skipped.at], cache.rules.equivalence_hashing
-        del self.queues[queue]
+    def with_heads(self) -> list[QueueNode]:
+        """Return the queues that have a head in this cycle. Call it before the cycle admits anything."""
+        for progress in [each for each in self._followed.values() if not each.advance(self._bounds, self._cycle)]:
+            self._bring_back(progress)
+        return [*self._followed, *(queue for queue, heads in self._unchanged.items() if len(heads) > self._cycle)]
+
+    def heads(self) -> list[RefusedHead]:
+        """Return the heads of those queues."""
+        bounds, cycle = self._bounds, self._cycle
+        found = [progress.head(bounds) for progress in self._followed.values()]
+        for queue, heads in self._unchanged.items():
+            if len(heads) > cycle:
+                options = flavor_options(bounds.cache, queue, heads[cycle].demand) or ()
+                found.append(RefusedHead(heads[cycle], queue, UNTRIED, options=options))
+        return found
+
+    def note_attempt(self, head: RefusedHead) -> None:
+        """Take the end of a scan from a full attempt: after a preemptor, a head can lose the flavor that had quota."""
+        if head.goes_on and not head.assignment.cursor:
+            self._followed[head.queue].stop = _FROM_START
+
+    def end_cycle(self, others: tuple[object, ...], *, was_idle: bool) -> None:
+        self._cycle += 1
+        if was_idle:
+            self._idle.add(others)
+        else:
+            self._idle.clear()
+
+    def _follow(self, progress: _Progress) -> None:
+        self._followed[progress.queue] = progress
+        if not progress.is_all:
+            self._coming_back[progress.queue] = progress
+
+    def _bring_back(self, progress: _Progress) -> None:
+        queue, cache = progress.queue, self._bounds.cache
+        pending, refused, by_shape = queue.state.pending, progress.heads[: progress.at], cache.rules.equivalence_hashing
+        del self._followed[queue]
         self._coming_back.pop(queue, None)
         if queue.state.scanning:  # The count of cycles only tells how old a cursor is.
             cache.journal.set(queue.state, "cycle", queue.state.cycle + len(refused))
-        if skipped.is_retried:
-            if skipped.is_all and skipped.at >= len(skipped.heads) and pending.parks_only(len(refused), by_shape):
+        if progress.is_retried:
+            if progress.is_all and progress.at >= len(progress.heads) and pending.parks_only(len(refused), by_shape):
                 return
             pending.retry()
         for info in refused:
