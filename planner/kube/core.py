@@ -1,7 +1,5 @@
 """Kubernetes' built-in kinds, other than pods and devices."""
 
-from __future__ import annotations
-
 from planner.kube.meta import Condition, KubeObject, Model, find_condition
 from planner.kube.pods import PodTemplate
 from planner.kube.quantity import Quantity

@@ -1,7 +1,5 @@
 """PodDisruptionBudgets."""
 
-from __future__ import annotations
-
 import re
 
 from planner.kube.meta import KubeObject, Model

@@ -1,7 +1,5 @@
 """Dynamic resource allocation, as in resource.k8s.io/v1."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 import msgspec

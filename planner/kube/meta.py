@@ -1,7 +1,5 @@
 """What all objects share. Only the fields in use are declared, so the rest is never decoded."""
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import Annotated, Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Pods and pod templates. Environment values, commands and arguments are never decoded."""
 
-from __future__ import annotations
-
 import msgspec
 
 from planner.kube.meta import KubeObject, Model, Time

@@ -1,7 +1,5 @@
 """Kueue's queues, flavors and their companions, in v1beta2."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from planner.kube.meta import Condition, KubeObject, Model, Time

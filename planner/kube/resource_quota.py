@@ -1,7 +1,5 @@
 """A namespace's ResourceQuota, and the names under which it counts pods and claims."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """Label selectors and node selectors."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Literal

@@ -1,7 +1,5 @@
 """Persistent volumes, their claims and classes, and the attach limits of nodes. Where the data lives is never read."""
 
-from __future__ import annotations
-
 from typing import Literal, TypeVar
 
 import msgspec

@@ -1,7 +1,5 @@
 """Taints and tolerations, of nodes, flavors and devices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from planner.kube.meta import Model

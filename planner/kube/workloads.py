@@ -1,7 +1,5 @@
 """Kueue's Workload, in v1beta2."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import msgspec
@@ -119,7 +117,7 @@ class TopologyAssignment(Model, frozen=True):
     slices: tuple[AssignmentSlice, ...] = ()
 
     @classmethod
-    def of(cls, levels: tuple[str, ...], counts: Mapping[Domain, int]) -> TopologyAssignment:
+    def of(cls, levels: tuple[str, ...], counts: Mapping[Domain, int]) -> "TopologyAssignment":
         return cls(levels, tuple(DomainAssignment(domain, count) for domain, count in counts.items()))
 
     def counts(self) -> dict[Domain, int]:
@@ -213,5 +211,5 @@ class Workload(KubeObject, frozen=True, kw_only=True):
         """Return whether it has finished. Ask this first, as a finished Workload keeps its admission."""
         return is_true(self.status.conditions, "Finished")
 
-    def deactivated(self) -> Workload:
+    def deactivated(self) -> "Workload":
         return replace(self, spec=replace(self.spec, active=False))

@@ -1,7 +1,5 @@
 """Kueue's Configuration, in v1beta2 and with Kueue's defaults. Only what can change a decision is declared."""
 
-from __future__ import annotations
-
 import re
 from fractions import Fraction
 from typing import Literal

@@ -1,7 +1,5 @@
 """The configuration that the OpenShift operator generates from its Kueue object."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """Kueue's configuration from the objects that hold one: a ConfigMap, a bare Configuration, the operator's Kueue."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from msgspec.structs import replace

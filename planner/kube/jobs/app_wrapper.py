@@ -1,7 +1,5 @@
 """The pod sets of an AppWrapper, which holds other objects and says where their pod templates are."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The pod sets of a SparkApplication. Kueue charges less than the pods that Spark creates ask for."""
 
-from __future__ import annotations
-
 import re
 from typing import Annotated
 

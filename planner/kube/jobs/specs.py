@@ -1,7 +1,5 @@
 """The specs of the kinds of job other than Job and Pod."""
 
-from __future__ import annotations
-
 from typing import ClassVar, Literal, cast
 
 import msgspec

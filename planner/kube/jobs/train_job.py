@@ -1,7 +1,5 @@
 """The pod sets of a TrainJob: those of its runtime's JobSet, with the job's own changes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Literal
 

@@ -3,8 +3,6 @@
 Only what is written is checked. A sketch that leaves out `image`, `restartPolicy` or `selector` gets its answer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 
