@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TypeVar
 
+from msgspec import structs
+
 from planner.errors import InputError, suggest
 from planner.kube.allow_list import GO_SETTINGS
 from planner.kube.convert import convert
@@ -286,7 +288,7 @@ def _component(item: KubeObject, cluster: HostedCluster, policy: ContainerResour
         hidden = frozenset(COMPUTE if under_policy else overridden).intersection(COMPUTE)
         settings = ContainerSettings(listed_container.resources.requests, listed_container.resources.limits, env)
         containers.append(
-            HostedContainer(listed_container.name, role, settings, replace(settings, env=default_env), hidden)
+            HostedContainer(listed_container.name, role, settings, structs.replace(settings, env=default_env), hidden)
         )
     replicas, priority = _field(item, "spec.replicas", int), spec.priority_class_name
     replaced = priority in (cluster.annotations.get(key) for key in hosted.PRIORITY_ANNOTATIONS.values())
