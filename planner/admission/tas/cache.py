@@ -17,7 +17,6 @@ from planner.admission.tas.model import (
     Placements,
     PodSetPlacement,
     TopologyUse,
-    with_pod_slot,
 )
 from planner.admission.tas.replacement import merged, replacement_attempt
 from planner.admission.tas.tree import topology_layout
@@ -108,22 +107,20 @@ class TopologyCache:
 
     def book(self, use: TopologyUse, times: int = 1) -> None:
         """Count lasting usage, which overlapping flavors see too."""
-        taken = with_pod_slot(use.requests)
         self._now.clear()
-        self._booked[use.flavor].add(taken, use.counts, times)
+        self._booked[use.flavor].add(use, times)
         if use.flavor in self._sharing:
             for capacity in {capacity for host in use.counts for capacity in self._on_host.get(host, ())}:
-                capacity.add_usage(taken, use.counts, times)
+                capacity.add_usage(use, times)
         elif use.flavor in self._capacities:
-            self._capacities[use.flavor].add_usage(taken, use.counts, times)
+            self._capacities[use.flavor].add_usage(use, times)
 
     def simulate(self, use: TopologyUse, times: int = 1) -> None:
         """Count a change made during a cycle, which Kueue shows only to the flavor that made it."""
-        taken = with_pod_slot(use.requests)
         self._now.clear()
-        self._simulated[use.flavor].add(taken, use.counts, times)
+        self._simulated[use.flavor].add(use, times)
         if use.flavor in self._capacities:
-            self._capacities[use.flavor].add_usage(taken, use.counts, times)
+            self._capacities[use.flavor].add_usage(use, times)
 
     def fits(self, uses: Iterable[TopologyUse]) -> bool:
         """Tell whether assigned domains still have room, as the cycle's last check in Kueue does.

@@ -25,14 +25,25 @@ class DomainUsage:
     """The amounts held, by resource and domain name. They are kept when nodes come and go."""
 
     def __init__(self) -> None:
-        self.held: defaultdict[str, dict[Domain, int]] = defaultdict(dict)
+        self._held: defaultdict[str, dict[Domain, int]] = defaultdict(dict)
+        self._not_summed: dict[int, tuple[TopologyUse, int]] = {}
+        """By identity. Most uses are taken back before anyone reads the sums."""
 
-    def add(self, taken: Amounts, counts: Mapping[Domain, int], times: int) -> None:
-        for resource, per_pod in taken.items():
-            held = self.held[resource]
-            for domain, count in counts.items():
-                amount = per_pod * count
-                held[domain] = held.get(domain, 0) + (amount if amount < MAX_AMOUNT else MAX_AMOUNT) * times
+    def add(self, use: TopologyUse, times: int) -> None:
+        if earlier := self._not_summed.pop(id(use), None):
+            times += earlier[1]
+        if times:
+            self._not_summed[id(use)] = use, times
+
+    @property
+    def held(self) -> Mapping[str, Mapping[Domain, int]]:
+        while self._not_summed:
+            _, (use, times) = self._not_summed.popitem()
+            for resource, per_pod in with_pod_slot(use.requests).items():
+                held = self._held[resource]
+                for domain, count in use.counts.items():
+                    held[domain] = held.get(domain, 0) + min(per_pod * count, MAX_AMOUNT) * times
+        return self._held
 
 
 class FreeCapacity:
@@ -56,8 +67,8 @@ class FreeCapacity:
             self._subtract(free, with_pod_slot(use.requests), use.counts, 1)
         return free
 
-    def add_usage(self, taken: Amounts, counts: Mapping[Domain, int], times: int) -> None:
-        self._subtract(self._now, taken, counts, times)
+    def add_usage(self, use: TopologyUse, times: int) -> None:
+        self._subtract(self._now, with_pod_slot(use.requests), use.counts, times)
 
     def add_foreign(self, node: str, taken: Amounts, times: int) -> None:
         for columns in (self._when_empty, self._now):

@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 
 from planner.admission.tas.cache import TopologyCache
@@ -193,3 +195,22 @@ def test_capacity_by_level_counts_whole_slices():
         "rack": {("b", "r1"): 4, ("b", "r2"): 0},
         HOST: {("b", "r1", "a"): 2, ("b", "r1", "b"): 2, ("b", "r2", "c"): 0},
     }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_usage_that_is_summed_late_equals_usage_that_was_followed_all_along(seed):
+    random, held = Random(seed), []
+    followed, late = (cache_of({"b/r/a": 100, "b/r/b": 100}, flavor("other")) for _ in range(2))
+    room(followed)
+    for step in range(40):
+        if held and random.random() < 0.4:
+            change = held.pop(random.randrange(len(held))), -1
+        else:
+            held.append(use(a=random.randint(1, 3), b=1))
+            change = held[-1], 1
+        followed.book(*change)
+        late.book(*change)
+        if step == 20:
+            room(late, pods(1, on="other"))
+    assert room(late) == room(followed)
+    assert room(late)["b"] == 100 - len(held)
