@@ -93,7 +93,8 @@ def run(args: argparse.Namespace) -> int:
     texts = {args.save_scenario: found.scenario.to_yaml()} if args.save_scenario else {}
     if args.save_manifests:
         texts[args.save_manifests] = found.outcome.to_yaml()
-    save_all(texts, found.scenario.plan.inputs)
+    if found.scenario.steps or not found.interrupted:  # An earlier plan is not replaced by no plan at all.
+        save_all(texts, found.scenario.plan.inputs)
     tables, interrupted = {"actions": found.actions()}, found.interrupted
     try:
         tables = tables if interrupted else {name: getattr(found, name)() for name in _shown(args, found)}

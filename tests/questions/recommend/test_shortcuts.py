@@ -147,3 +147,13 @@ def test_the_command_shows_a_total_and_exits_130_when_interrupted(monkeypatch, t
     out, err = capsys.readouterr()
     assert "The search was interrupted" in out
     assert " 0/77 " in err
+
+
+def test_an_interrupt_before_any_plan_leaves_an_earlier_one_saved(monkeypatch, tmp_path, capsys):
+    (tmp_path / "cluster.yaml").write_text(yaml.safe_dump_all(b.flatten(manifests())))
+    (saved := tmp_path / "plan.yaml").write_text("earlier")
+    interrupt_replay(monkeypatch, 1)
+    words = ["recommend", str(tmp_path / "cluster.yaml"), "--generate=a:gpu-8:14:4", "--days=2", "--wait=1h"]
+    assert main([*words, f"--save-scenario={saved}"]) == 130
+    assert "It recommends no change" in capsys.readouterr().out
+    assert saved.read_text() == "earlier"
