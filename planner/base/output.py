@@ -11,11 +11,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
-
-import msgspec
 
 from planner.base.cells import caveat_text, is_number, jsonable, printable, readable, to_csv, with_byte_texts
 from planner.base.tables import UNKNOWN, Rows, as_rows, caveats_of
@@ -30,7 +28,8 @@ _GAP = "  "
 _NARROWEST_WRAPPED = 28
 
 
-class View(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class View:
     """A table, and how much of it a person wants to read."""
 
     rows: Rows
@@ -111,6 +110,8 @@ def _json(value: Any) -> str:
 
 
 def _plain_json(value: Any) -> str:
+    import msgspec
+
     with suppress(UnicodeError):  # msgspec cannot escape what is not ASCII
         return msgspec.json.format(msgspec.json.encode(value), indent=0).decode("ascii")
     return _json(value)

@@ -47,8 +47,8 @@ def latest_time(snapshot: Snapshot) -> float:
 def read_pods(snapshot: Snapshot, pods: Pods, owners: Owners) -> list[Pod]:
     """Register the snapshot's pods and claims, and return the pods that have yet to reach Kueue's queues."""
     _read_claims(snapshot, pods)
-    shapes = _Shapes()
-    nodes: defaultdict[tuple[_Shape, bool], list[str]] = defaultdict(list)
+    shapes = _PodShapes()
+    nodes: defaultdict[tuple[_PodShape, bool], list[str]] = defaultdict(list)
     needs: dict[tuple[str, bytes], PodNeeds] = {}
     with_workloads = {info.workload.metadata.namespace for info in owners.kueue.workloads.values()}
     unsubmitted, refused = [], []
@@ -95,30 +95,30 @@ def read_pods(snapshot: Snapshot, pods: Pods, owners: Owners) -> list[Pod]:
     return sorted(unsubmitted, key=lambda pod: pod.key)
 
 
-class _Shape(Struct, eq=False):
+class _PodShape(Struct, eq=False):
     requests: Amounts
 
 
-class _Shapes:
+class _PodShapes:
     """Works out the requests of pods, once for all that ask for the same."""
 
     def __init__(self) -> None:
-        self._by_content: dict[bytes, _Shape] = {}
-        self._by_identity: dict[tuple[int, ...], _Shape] = {}
+        self._by_content: dict[bytes, _PodShape] = {}
+        self._by_identity: dict[tuple[int, ...], _PodShape] = {}
 
-    def of(self, spec: PodSpec) -> _Shape:
+    def of(self, spec: PodSpec) -> _PodShape:
         # Pods that were read from JSON share these parts, so most need no fingerprint.
         parts = id(spec.containers), id(spec.init_containers), id(spec.resources), id(spec.overhead)
         if (shape := self._by_identity.get(parts)) is None:
             content = fingerprint((spec.containers, spec.init_containers, spec.resources, spec.overhead))
             if content not in self._by_content:
                 # A hand-written pod may have limits alone.
-                self._by_content[content] = _Shape(pod_requests(as_created(spec, _NO_CLASSES)))
+                self._by_content[content] = _PodShape(pod_requests(as_created(spec, _NO_CLASSES)))
             shape = self._by_identity[parts] = self._by_content[content]
         return shape
 
 
-def _count_on_nodes(pods: Pods, nodes: Mapping[tuple[_Shape, bool], list[str]]) -> None:
+def _count_on_nodes(pods: Pods, nodes: Mapping[tuple[_PodShape, bool], list[str]]) -> None:
     """Count what the bound pods take. `nodes` has each pod's node, by its shape and whether it is in a topology."""
     totals: tuple[defaultdict[str, Amounts], ...] = (defaultdict(dict), defaultdict(dict))
     for (shape, in_topology), names in nodes.items():
