@@ -344,7 +344,7 @@ def _typical(scores: Sequence[Score]) -> str:
 def _backlog_in_words(trials: Trials) -> str:
     installed = float(fleet(trials.world().snapshot).installed)
     return (
-        f"The nodes also serve a backlog: {counted(len(trials.backlog), 'workload')} in the snapshot wait for "
+        f"The nodes also serve a backlog: {counted(len(trials.backlog), 'workload')} that could run wait for "
         f"{trials.backlog_gpus:,.0f} GPUs, and {installed:,.0f} are installed. To plan for the demand alone, keep only "
         "the serving workloads (`existing`)."
     )

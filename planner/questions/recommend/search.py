@@ -152,7 +152,7 @@ class PlanSearch:
                 continue
             plan = tried
             if not self.best_met:
-                self.best = plan
+                self.best, self.best_met = plan, 0 if after[0] else len(self.seeds[:PROBES])
             if after == before:
                 idle.append(lever)
             elif not after[0] and self._passes(plan):

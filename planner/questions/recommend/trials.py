@@ -60,7 +60,8 @@ class Trials:
         """Whether the workloads that wait in the snapshot ask for more GPUs than are installed."""
         self.types: list[NodeType] = []
         self.racks: dict[Candidate, list[str]] = {}
-        self._backing = backing(self.world())
+        self._backing, self._policy = backing(self.world()), self.world().pods.policy
+        self._uncordon: list[Step] = []
         self._hardware = {pair: backed.hardware or 0 for pair, backed in self._backing.items()}
         self._steps: dict[Candidate, Steps] = {Candidate(): ()}
         self._setups: dict[Candidate, Setup] = {}
@@ -77,6 +78,7 @@ class Trials:
         self.long_backlog = self.backlog_gpus > fleet(self.world().snapshot).installed
         # Quota for a short backlog would let in work that the demand is better off without.
         self.needs = needs_of(self.world(), jobs, self.backlog if self.long_backlog else ())
+        self._uncordon = recovery.uncordon(self.world(), self.needs)
 
     def scores(self, plan: Candidate, seeds: Sequence[Seed], scale: float = 1.0) -> list[Score]:
         """Return a score for each seed, with the demand scaled by `scale`."""
@@ -131,10 +133,10 @@ class Trials:
             """Return the world after the steps so far, on which the next ones depend."""
             return self.replays.replayer.world_after((*self.done, *steps))
 
-        if "packing" in levers and world().pods.policy != "pack":
+        if "packing" in levers and self._policy != "pack":
             steps.append(read_step("packing", "pack"))
         if "uncordon" in levers:
-            steps += recovery.uncordon(world(), self.needs)
+            steps += self._uncordon
         steps += [kind.step(count) for kind, count in zip(self.types, plan.nodes, strict=False) if count]
         if "flavors" in levers:
             steps += recovery.add_flavors(world(), self.needs, self.keep)

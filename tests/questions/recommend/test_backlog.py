@@ -37,7 +37,7 @@ def test_the_nodes_and_quota_hold_the_workloads_that_go_ahead_of_the_demand(cpu)
     team = b.team("a", quotas={"default": {b.GPU: 8, "cpu": 32}})
     found = recommend(cluster_of(nodes(1), team, backlog("a", 20, cpu=cpu)), SECOND_HOUR)
     assert (found.met, bought(found)) == (True, 20)
-    assert "19 workloads in the snapshot wait for 152 GPUs, and 8 are installed" in found.summary()
+    assert "19 workloads that could run wait for 152 GPUs, and 8 are installed" in found.summary()
     assert found.waits()[["before_hours", "after_hours"]].values.tolist() == [[199, 0]]
 
 

@@ -16,7 +16,7 @@ from planner.questions.replay.simulation import replay
 from planner.sources.run_time_factors import RunTimeFactors
 from planner.sources.traces.trace import HOUR
 from tests import builders as b
-from tests.questions.replay.helpers import generated, said, stream
+from tests.questions.replay.helpers import demand, generated, said, stream
 
 
 def manifests():
@@ -157,3 +157,11 @@ def test_an_interrupt_before_any_plan_leaves_an_earlier_one_saved(monkeypatch, t
     assert main([*words, f"--save-scenario={saved}"]) == 130
     assert "It recommends no change" in capsys.readouterr().out
     assert saved.read_text() == "earlier"
+
+
+def test_an_interrupt_says_on_how_many_seeds_recovered_waste_was_enough(monkeypatch):
+    cluster = b.cluster([b.node(f"n{n}") for n in range(2)], b.flavor(), b.team("a", 8))
+    interrupt_replay(monkeypatch, 7)  # After three seeds as it is, and three with more quota.
+    found = cluster.recommend(demand(("x", "a", 0, 9, 8), ("y", "a", 0, 9, 8)), "1h", seeds=4)
+    assert found.scenario.steps == ("set a's nvidia.com/gpu on default to nominalQuota 16",)
+    assert "meets the target on 3 of the 4 seeds" in found.summary()
