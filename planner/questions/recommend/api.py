@@ -22,6 +22,7 @@ from planner.questions.recommend import tables
 from planner.questions.recommend.backlog import BacklogSearch
 from planner.questions.recommend.inputs import Means, first_steps, jobs_of
 from planner.questions.recommend.node_types import Choice
+from planner.questions.recommend.recovery import gpus_of
 from planner.questions.recommend.replays import Replayer, Replays, Seed
 from planner.questions.recommend.scores import Score, WaitTarget
 from planner.questions.recommend.search import (
@@ -342,10 +343,10 @@ def _typical(scores: Sequence[Score]) -> str:
 
 
 def _backlog_in_words(trials: Trials) -> str:
-    installed = float(fleet(trials.world().snapshot).installed)
+    installed, backlog = float(fleet(trials.world().snapshot).installed), trials.long_backlog
     return (
-        f"The nodes also serve a backlog: {counted(len(trials.backlog), 'workload')} that could run wait for "
-        f"{trials.backlog_gpus:,.0f} GPUs, and {installed:,.0f} are installed. To plan for the demand alone, keep only "
+        f"The nodes also serve a backlog: {counted(len(backlog), 'workload')} ahead of the demand ask for "
+        f"{gpus_of(backlog):,.0f} GPUs, and {installed:,.0f} are installed. To plan for the demand alone, keep only "
         "the serving workloads (`existing`)."
     )
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from planner.questions.recommend.recovery import gpus_of
 from planner.questions.recommend.search import ONLY_IF_THEY_HELP, PlanSearch, SearchResult, with_count
 from planner.questions.recommend.trials import LEVERS, Candidate
 
@@ -27,17 +28,17 @@ class BacklogSearch(PlanSearch):
     def choose(self, levers: Collection[str], max_nodes: int | None) -> SearchResult:
         every = frozenset(levers) - {"overcommit"}
         base = Candidate(every.difference(ONLY_IF_THEY_HELP))
-        without_nodes = [Candidate(), base, Candidate(every), Candidate(frozenset(levers))]
-        if max_nodes == 0 or not self.trials.types or any(map(self._passes, self._tried_together(without_nodes))):
+        if max_nodes == 0 or not self.trials.types:
             return super().choose(levers, max_nodes)
+        if enough := self._first_to_pass([Candidate(), base, Candidate(every), Candidate(frozenset(levers))]):
+            fewer_changes = super().choose(levers, 0)
+            return fewer_changes if fewer_changes.met else self._result(enough, enough, levers, max_nodes)
         plan = self._buy(base, self.seeds[0])
         return self._result(plan and self._with_best_levers(plan, every), base, levers, max_nodes)
 
     def _with_best_levers(self, plan: Candidate, levers: Collection[str]) -> Candidate:
         """Return the plan after taking or dropping each lever that saves a part of the nodes."""
-        while cheaper := next(
-            filter(self._passes, self._tried_together(list(self._with_fewer_nodes(plan, levers)))), None
-        ):
+        while cheaper := self._first_to_pass(list(self._with_fewer_nodes(plan, levers))):
             trimmed = self._buy(cheaper.adding(()), self.seeds[0])
             plan = min(cheaper, trimmed or cheaper, key=lambda each: self.cost(each.nodes))
         return plan
@@ -50,12 +51,12 @@ class BacklogSearch(PlanSearch):
                 if lever in levers and lever != "quota":
                     yield Candidate(plan.levers ^ {lever}).adding(fewer)
 
-    def _tried_together(self, plans: list[Candidate]) -> list[Candidate]:
-        """Replay the plans side by side on the hardest seed, where most will miss, and return them."""
+    def _first_to_pass(self, plans: list[Candidate]) -> Candidate | None:
+        """Return the first plan that meets the target. Most miss it on the hardest seed, tried side by side."""
         self.trials.try_each(plans, self.seeds[0])
-        return plans
+        return next(filter(self._passes, plans), None)
 
     @property
     def _fewest_to_try(self) -> int:
         """The nodes that would hold the whole backlog."""
-        return math.ceil(self.trials.backlog_gpus / max(1, *(kind.gpus for kind in self.trials.types)))
+        return math.ceil(gpus_of(self.trials.long_backlog) / max(1, *(kind.gpus for kind in self.trials.types)))

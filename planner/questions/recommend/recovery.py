@@ -26,6 +26,7 @@ from planner.remedies.flavors import flavor_for
 from planner.remedies.references import set_quota
 from planner.snapshot.nodes import Mask, node_index
 from planner.sources.traces.trace import NEVER
+from planner.topology.fleet import fleet
 from planner.topology.resources import is_gpu_resource
 from planner.whatif.reach import flavor_nodes, usable_nodes
 from planner.whatif.scenario import read_step
@@ -300,7 +301,7 @@ class QueueNeed:
     leading: tuple[str, ...]
     """The resources by which quota is shared out: its GPUs, or without any, all that it asks for."""
     in_demand: bool = False
-    """Whether the demand has such jobs, or has to share its quota with such workloads that wait in the snapshot."""
+    """Whether the demand has such jobs, or waits for quota behind such workloads of a long backlog."""
     peak: Amounts = field(default_factory=dict)
     largest: Amounts = field(default_factory=dict)
     standing: Amounts = field(default_factory=dict)
@@ -334,6 +335,17 @@ def backlog_of(world: World, jobs: Iterable[JobRecord]) -> list[JobRecord]:
     return [job for job in jobs if job.origin == "pending" and (job.info.holding or not explainer.never(job.info))]
 
 
+def long_backlog(world: World, jobs: Iterable[JobRecord], backlog: Iterable[JobRecord]) -> list[JobRecord]:
+    """Return the waiting workloads ahead of some of the demand, if they ask for more GPUs than are installed."""
+    lowest = min((job.info.priority for job in jobs if job.origin == "demand"), default=math.inf)
+    ahead = [job for job in backlog if job.info.priority >= lowest]
+    return ahead if gpus_of(ahead) > fleet(world.snapshot).installed else []
+
+
+def gpus_of(jobs: Iterable[JobRecord]) -> float:
+    return sum(job.gpus or 0.0 for job in jobs)
+
+
 def needs_of(world: World, draws: Iterable[Sequence[JobRecord]], backlog: Iterable[JobRecord]) -> list[QueueNeed]:
     """Return each queue's needs, with the highest peaks of any of these draws of the jobs."""
     needs: dict[object, QueueNeed] = {}
@@ -365,7 +377,7 @@ def needs_of(world: World, draws: Iterable[Sequence[JobRecord]], backlog: Iterab
 def _counted(
     world: World, jobs: Sequence[JobRecord], waiting: Collection[WorkloadInfo]
 ) -> Iterator[tuple[JobRecord, PodSetDemand]]:
-    """Yield the pod sets of the demand, of what runs, and of what is `waiting` for the same quota as the demand."""
+    """Yield the pod sets of the demand, of what runs, and of what is `waiting` ahead of the demand for its quota."""
 
     @cache
     def quotas(name: str, pod_set: PodSetDemand) -> set[tuple[str, Pair]]:
@@ -374,9 +386,13 @@ def _counted(
         return {(name, pair) for pair in pairs}
 
     pod_sets = [(job, pod_set) for job in jobs for pod_set in job.info.demand.pod_sets]
-    wanted = {quota for job, each in pod_sets if job.origin == "demand" for quota in quotas(job.cluster_queue, each)}
+    lowest: dict[tuple[str, Pair], int] = {}
     for job, pod_set in pod_sets:
-        if job.origin in ("demand", "running") or (job.info in waiting and wanted & quotas(job.cluster_queue, pod_set)):
+        for quota in quotas(job.cluster_queue, pod_set) if job.origin == "demand" else ():
+            lowest[quota] = min(lowest.get(quota, job.info.priority), job.info.priority)
+    for job, pod_set in pod_sets:
+        shared = quotas(job.cluster_queue, pod_set) & lowest.keys() if job.info in waiting else ()
+        if job.origin in ("demand", "running") or any(job.info.priority >= lowest[quota] for quota in shared):
             yield job, pod_set
 
 

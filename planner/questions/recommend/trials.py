@@ -11,7 +11,7 @@ from planner.kube.core import Node
 from planner.kube.strict import require
 from planner.questions.recommend import recovery
 from planner.questions.recommend.node_types import NodeType
-from planner.questions.recommend.recovery import QueueNeed, QuotaPlan, backlog_of, needs_of
+from planner.questions.recommend.recovery import QueueNeed, QuotaPlan, backlog_of, long_backlog, needs_of
 from planner.questions.recommend.replays import Replays, Seed, Setup, Steps
 from planner.questions.recommend.scores import Score
 from planner.questions.replay.records import JobRecord
@@ -55,9 +55,7 @@ class Trials:
         self.target, self.first = replays.replayer.target, replays.replayer.first
         self.needs: list[QueueNeed] = []
         self.backlog: list[JobRecord] = []
-        self.backlog_gpus = 0.0
-        self.long_backlog = False
-        """Whether the workloads that wait in the snapshot ask for more GPUs than are installed."""
+        self.long_backlog: list[JobRecord] = []
         self.types: list[NodeType] = []
         self.racks: dict[Candidate, list[str]] = {}
         self._backing, self._policy = backing(self.world()), self.world().pods.policy
@@ -74,10 +72,9 @@ class Trials:
         """Learn what the queues need, from the cluster as it is."""
         jobs = [self.replays.jobs(self.done, seed, self.load) for seed in seeds]
         self.backlog = backlog_of(self.world(), jobs[0])
-        self.backlog_gpus = sum(job.gpus or 0.0 for job in self.backlog)
-        self.long_backlog = self.backlog_gpus > fleet(self.world().snapshot).installed
+        self.long_backlog = long_backlog(self.world(), jobs[0], self.backlog)
         # Quota for a short backlog would let in work that the demand is better off without.
-        self.needs = needs_of(self.world(), jobs, self.backlog if self.long_backlog else ())
+        self.needs = needs_of(self.world(), jobs, self.long_backlog)
         self._uncordon = recovery.uncordon(self.world(), self.needs)
 
     def scores(self, plan: Candidate, seeds: Sequence[Seed], scale: float = 1.0) -> list[Score]:

@@ -37,7 +37,7 @@ def test_the_nodes_and_quota_hold_the_workloads_that_go_ahead_of_the_demand(cpu)
     team = b.team("a", quotas={"default": {b.GPU: 8, "cpu": 32}})
     found = recommend(cluster_of(nodes(1), team, backlog("a", 20, cpu=cpu)), SECOND_HOUR)
     assert (found.met, bought(found)) == (True, 20)
-    assert "19 workloads that could run wait for 152 GPUs, and 8 are installed" in found.summary()
+    assert "19 workloads ahead of the demand ask for 152 GPUs, and 8 are installed" in found.summary()
     assert found.waits()[["before_hours", "after_hours"]].values.tolist() == [[199, 0]]
 
 
@@ -47,6 +47,14 @@ def test_a_limit_that_holds_back_another_teams_backlog_stays():
     found = recommend(cluster_of(nodes(2), teams, waiting), SECOND_HOUR)
     assert (found.met, bought(found)) == (True, 1)
     assert list(found.quotas()["name"]) == ["a"]
+
+
+def test_a_backlog_that_the_demand_outranks_gets_no_share_of_the_nodes():
+    teams = b.team("a", 8), b.team("b", 8, preemption={"withinClusterQueue": "LowerPriority"})
+    cluster = cluster_of(nodes(2), teams, backlog("b", 12))
+    found = recommend(cluster, *[SECOND_HOUR] * 3, ("urgent", "b", 1, 5, 8, 1000), levers=["quota"])
+    assert found.met
+    assert found.quotas().set_index("name")["nominal"].to_dict() == {"a": 24, "b": 16}  # Each queue's own peak.
 
 
 def test_a_lever_is_taken_if_it_saves_nodes():
