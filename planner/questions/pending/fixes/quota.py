@@ -22,6 +22,8 @@ from planner.whatif.reach import flavor_nodes
 from planner.whatif.scenario import read_step
 from planner.whatif.world import World
 
+_MOST_DEVICES = 2000
+"""Larger amounts are mostly millicores or bytes, which the search reduces by whole cores and GiB instead."""
 _FIELDS: dict[Kind, tuple[str, str]] = {
     "raise_quota": ("nominal", "nominal quota"),
     "borrowing_limit": ("borrowing_limit", "borrowingLimit"),
@@ -82,7 +84,7 @@ def _needs(diagnosis: Diagnosis, info: WorkloadInfo, queue: QueueNode, blockers:
     found = {}
     for pair, lacking in short.items():
         taken = [earlier[pair] for earlier in ahead]
-        if len(short) == 1:
+        if len(short) == 1 and lacking + sum(taken) <= _MOST_DEVICES:
             taken = [taken[at] for at in admitted_first(taken, queue.available(pair) + lacking)]
         enough = lacking + sum(taken)
         found[pair] = Need(enough, by_fitting and enough == lacking)
