@@ -18,7 +18,7 @@ from planner.snapshot.devices.pools import PublishedDevice
 from planner.snapshot.nodes import MAX_NODE_AMOUNT, Column, Mask, node_index
 from planner.snapshot.settings import SETTINGS_KINDS, kueue_settings
 from planner.snapshot.snapshot import Snapshot
-from planner.topology.fleet import fleet
+from planner.topology.fleet import FLEET_KINDS, fleet
 from planner.topology.resources import is_gpu_resource
 
 
@@ -40,7 +40,7 @@ class Supply:
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> Supply:
-        return snapshot.derived(cls, *SETTINGS_KINDS, "Node", "ResourceSlice", "DeviceClass")
+        return snapshot.derived(cls, *SETTINGS_KINDS, *FLEET_KINDS, "DeviceClass")
 
     def offer(self, resource: str) -> Offer | None:
         """Return what the nodes offer of a resource, or None if no hardware supplies it, as with licence credits."""

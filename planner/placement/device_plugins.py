@@ -22,12 +22,16 @@ def failing_nodes(snapshot: Snapshot, spec: PodSpec) -> dict[str, Mask]:
         for resource, quantity in container.resources.requests.items()
         if resource.startswith("nvidia.com/") and quantity.value > 1
     }
-    strict = snapshot.derived(_one_per_container, *FLEET_KINDS) if several else {}
+    strict = strict_nodes(snapshot) if several else {}
     return {resource: strict[resource] for resource in sorted(several & strict.keys())}
 
 
-def _one_per_container(snapshot: Snapshot) -> dict[str, Mask]:
+def strict_nodes(snapshot: Snapshot) -> dict[str, Mask]:
     """Return, by resource, the nodes that give a container at most one of it."""
+    return snapshot.derived(_one_per_container, *FLEET_KINDS)
+
+
+def _one_per_container(snapshot: Snapshot) -> dict[str, Mask]:
     index, configs = node_index(snapshot), snapshot.derived(sharing_configs, "ConfigMap")
     mps = index.with_labels(_MPS_LABELS[0]) | index.with_labels(_MPS_LABELS[1])
     found: dict[str, Mask] = {}

@@ -1,8 +1,10 @@
 """Claims against the whole cluster: which nodes are worth trying, and why none of them will do."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, repeat
+from operator import countOf
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +15,18 @@ from planner.placement.allocator import allocate
 from planner.placement.claims import AllocationError, AllocationFailure, Claim
 from planner.placement.demands import DeviceDemand, DeviceSupply, resolve
 from planner.placement.usage import DeviceUsage
-from planner.snapshot.devices.index import device_index
+from planner.snapshot.devices.index import DeviceIndex, device_index
 from planner.snapshot.nodes import Column, Mask, node_index
 from planner.snapshot.snapshot import Snapshot
 
-_Tally = tuple[Device | ResourceSliceSpec, list[int]]
-"""A place, with how many of its devices match and how many fail."""
+
+class _Tally(NamedTuple):
+    """How many devices match a selector in each place, and the places where it fails on one."""
+
+    on_node: Counter[str]
+    failing_nodes: set[str]
+    attached: list[tuple[Device | ResourceSliceSpec, int, bool]]
+    """The same for the devices that are not in one node."""
 
 
 class _Reach(NamedTuple):
@@ -30,39 +38,49 @@ def _new_cache(_: Snapshot) -> dict[tuple[str, ...], _Reach]:
     return {}
 
 
-def _new_tallies(_: Snapshot) -> dict[tuple[str, ...], list[_Tally]]:
+def _new_tallies(_: Snapshot) -> dict[tuple[str, ...], _Tally]:
     return {}
 
 
-def _tallies(snapshot: Snapshot, selectors: tuple[str, ...]) -> list[_Tally]:
+def _tally(snapshot: Snapshot, selectors: tuple[str, ...]) -> _Tally:
     """Count the matching devices by place. The cache survives a change of nodes."""
     cache = snapshot.derived(_new_tallies, "ResourceSlice")
     if selectors not in cache:
-        # Devices are tallied by the identity of their place, which a whole slice shares as a rule.
-        found: dict[int, _Tally] = {}
-        for device, error in device_index(snapshot).select(selectors):
-            if (tally := found.get(id(device.place))) is None:
-                tally = found[id(device.place)] = (device.place, [0, 0])
-            tally[1][error is not None] += 1
-        cache[selectors] = list(found.values())
+        tally = _Tally(Counter(), set(), [])
+        for place, matching, any_fails in _places(device_index(snapshot), selectors):
+            if not place.node_name:
+                tally.attached.append((place, matching, any_fails))
+                continue
+            tally.on_node[place.node_name] += matching
+            if any_fails:
+                tally.failing_nodes.add(place.node_name)
+        cache[selectors] = tally
     return cache[selectors]
+
+
+def _places(index: DeviceIndex, selectors: tuple[str, ...]) -> Iterator[tuple[Device | ResourceSliceSpec, int, bool]]:
+    index.matching.check(selectors)
+    for item in (item for pool in index.pools.values() if pool.usable for item in pool.slices if item.spec.devices):
+        errors = index.matching.positions(selectors, item)
+        if item.spec.per_device_node_selection:
+            yield from ((item.spec.devices[at], int(error is None), error is not None) for at, error in errors.items())
+        else:
+            yield item.spec, (matching := countOf(errors.values(), None)), matching < len(errors)
 
 
 def _reach(snapshot: Snapshot, selectors: tuple[str, ...]) -> _Reach:
     """Return how many devices match on each node, in use or not, and where a selector fails."""
     cache = snapshot.derived(_new_cache, "Node", "ResourceSlice")
     if selectors not in cache:
-        nodes = node_index(snapshot)
-        matches, errors = np.zeros(len(nodes), dtype=np.int64), np.zeros(len(nodes), dtype=bool)
-        for place, (matching, failing) in _tallies(snapshot, selectors):
-            where: Mask | int | None
-            if place.node_name:
-                where = nodes.position.get(place.node_name)
-            else:
-                where = nodes.with_affinity(place.node_selector) if place.node_selector or place.all_nodes else None
-            if where is not None:
+        nodes, tally = node_index(snapshot), _tally(snapshot, selectors)
+        matches = np.fromiter(map(tally.on_node.get, nodes.names, repeat(0)), np.int64, len(nodes))
+        errors = ~nodes.everything
+        errors[[nodes.position[name] for name in tally.failing_nodes if name in nodes.position]] = True
+        for place, matching, any_fails in tally.attached:
+            if place.node_selector or place.all_nodes:
+                where = nodes.with_affinity(place.node_selector)
                 matches[where] += matching
-                errors[where] |= failing > 0
+                errors[where] |= any_fails
         cache[selectors] = _Reach(matches, errors)
     return cache[selectors]
 

@@ -63,6 +63,10 @@ class NodeIndex:
 
     def label_codes(self, key: str) -> tuple[dict[str | None, int], Column]:
         """Return a code for each distinct value of a label (None for a missing label), and each node's code."""
+        if key not in self._labels and (earlier := self._earlier) is not None:
+            changed = ((earlier.nodes[at].metadata.labels, self.nodes[at].metadata.labels) for at in self._changed)
+            if all(before.get(key) == after.get(key) for before, after in changed):
+                self._labels[key] = earlier.label_codes(key)
         if key not in self._labels:
             codes: dict[str | None, int] = {}
             column = [codes.setdefault(node.metadata.labels.get(key), len(codes)) for node in self.nodes]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar, cast
+from weakref import ref
 
 from planner.kube.meta import KubeObject, Unstructured
 
@@ -38,6 +39,8 @@ class Snapshot:
         self.provenance = provenance or Provenance()
         self._kinds: dict[str, dict[str, KubeObject]] = {}
         self._derived: dict[Callable[[Snapshot], Any], tuple[tuple[str, ...], Any]] = {}
+        self.copy_of: ref[Snapshot] | None = None
+        """The snapshot that this one is a changed copy of, for as long as something else keeps it."""
         for item in objects:
             self._kinds.setdefault(item.kind, {})[item.key] = item
 
@@ -93,6 +96,7 @@ class Snapshot:
             own("ResourceSlice")  # The rules taint the slices' devices, so what was derived from those is outdated.
         copy = Snapshot(provenance=provenance or self.provenance)
         copy._kinds = self._kinds | touched
+        copy.copy_of = ref(self) if copy.provenance is self.provenance else None
         if copy.provenance.kueue_version == self.provenance.kueue_version:
             copy._derived = {build: kept for build, kept in self._derived.items() if touched.keys().isdisjoint(kept[0])}
         return copy
@@ -100,9 +104,17 @@ class Snapshot:
     def derived(self, build: Callable[[Snapshot], Derived], *kinds: str) -> Derived:
         """Return `build(self)`, computed once and shared with copies that change none of the `kinds` it reads."""
         if build not in self._derived:
-            self._derived[build] = (kinds, build(self))
+            # It is kept with the oldest snapshot that gives the same, so that the next what-if finds it there.
+            oldest = self._oldest_sharing(kinds)
+            self._derived[build] = (kinds, build(self) if oldest is self else oldest.derived(build, *kinds))
         return cast("Derived", self._derived[build][1])
+
+    def _oldest_sharing(self, kinds: tuple[str, ...]) -> Snapshot:
+        found = self
+        while (older := found.copy_of and found.copy_of()) and older.shares(self, *kinds):
+            found = older
+        return found
 
     def __getstate__(self) -> dict[str, Any]:
         # Derived values hold closures and are quicker to rebuild than to send.
-        return {**self.__dict__, "_derived": {}}
+        return {**self.__dict__, "_derived": {}, "copy_of": None}

@@ -86,7 +86,7 @@ def platform_without_mig_parted(labels: Mapping[str, str]) -> MigPlatform | None
 
 def operator_namespace(snapshot: Snapshot) -> str:
     """Return the GPU Operator's namespace as the snapshot shows it, or else the usual one of the platform."""
-    return snapshot.derived(_operator_namespace, "ConfigMap", "DaemonSet", "Pod", "Namespace")
+    return snapshot.derived(_operator_namespace, "ConfigMap", "DaemonSet", "Pod", "Namespace", "Node")
 
 
 def _operator_namespace(snapshot: Snapshot) -> str:

@@ -7,8 +7,9 @@ from fractions import Fraction
 
 from msgspec import Struct, structs
 
+from planner.admission import fast_path
 from planner.admission.events import Event
-from planner.admission.fast_path.screening import PreemptionBounds, maybe_hopeless
+from planner.admission.fast_path.screening import PreemptionBounds, maybe_hopeless, maybe_short_of_nodes
 from planner.admission.info import WorkloadInfo
 from planner.admission.pending import ranked
 from planner.kube.jobs.kinds import job_suspended
@@ -97,7 +98,8 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
             after, ended = _standings_after(world, start)
             touched = {info for info, _ in after.values()}
             untouched = [info for info in _waiting_under_new_rules(world, start.snapshot) if info not in touched]
-            hopeless = _never_admissible(world, untouched)
+            only_nodes = _changed_kinds(start.snapshot, world.snapshot) == {"Node"} and fast_path.USE != "never"
+            hopeless = _never_admissible(world, untouched, only_nodes)
             removed = [pod for pod in world.pods.touched[start.pods :] if world.pods.by_key.get(pod.key) is not pod]
             losses = list(_losses(world, played))
             caveats = [*played.caveats, *world.caveats[start.caveats :], *engine_caveats(world, start.ties)]
@@ -109,7 +111,7 @@ def run(world: World, plan: ScenarioPlan, after_step: Callable[[list[Event]], No
         caveats += (Caveat("warning.inactive_queue", f"{queue.kind} {queue.name}", f"{queue}.") for queue in inactive)
         losses = [loss for loss in losses if not loss.in_requeue or _stays_lost(world, loss, after)]
         verdicts = Verdicts(world)
-        for waiting in hopeless.keys() ^ _never_admissible(world, untouched).keys():
+        for waiting in hopeless.keys() ^ _never_admissible(world, untouched, only_nodes).keys():
             standing = Standing.of(verdicts, waiting, explained=False)
             reason = hopeless.get(waiting, "")
             after[world.owners.id_of(waiting)] = (
@@ -149,13 +151,17 @@ class _StartPositions:
         self.without_workload = dict(world.jobs.without_workload)
 
 
+def _changed_kinds(before: Snapshot, after: Snapshot) -> set[str]:
+    return {kind for kind in (*before.kinds, *after.kinds) if not after.shares(before, kind)}
+
+
 def _waiting_under_new_rules(world: World, before: Snapshot) -> list[WorkloadInfo]:
     """Return the waiting workloads for which the changed objects may alter whether they can ever run."""
     kueue, after = world.kueue, world.snapshot
     if after is before:
         return []
     waiting = [info for info in kueue.workloads.values() if info.holding is None]
-    if not after.shares(before, *{*before.kinds, *after.kinds} - {"ClusterQueue"}):
+    if _changed_kinds(before, after) - {"ClusterQueue"}:
         return waiting
     old, new, forest = before.all(ClusterQueue), after.all(ClusterQueue), kueue.cache.forest
     edited = [name for name in old.keys() | new.keys() if old.get(name) is not new.get(name)]
@@ -184,10 +190,10 @@ def _held_back(world: World, before: Snapshot) -> Iterator[Caveat]:
                     break
 
 
-def _never_admissible(world: World, waiting: Iterable[WorkloadInfo]) -> dict[WorkloadInfo, str]:
-    """Return the workloads that can never run, with the reason."""
-    explainer = Verdicts(world).explainer
-    doubtful = maybe_hopeless(world.kueue.cache, (info for info in waiting if info.holding is None))
+def _never_admissible(world: World, infos: Iterable[WorkloadInfo], only_nodes: bool) -> dict[WorkloadInfo, str]:
+    """Return the workloads that can never run, with the reason. With `only_nodes`, those where nodes play a part."""
+    explainer, screen = Verdicts(world).explainer, maybe_short_of_nodes if only_nodes else maybe_hopeless
+    doubtful = screen(world.kueue.cache, [info for info in infos if info.holding is None])
     return {info: explainer.why(info).message for info in doubtful if explainer.never(info)}
 
 

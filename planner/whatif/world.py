@@ -22,10 +22,11 @@ from planner.kube.core import Job, Node
 from planner.kube.dra import ResourceClaim
 from planner.kube.jobs.kinds import is_job_kind, job_finished
 from planner.kube.meta import KubeObject
-from planner.kube.queues import ClusterQueue
+from planner.kube.queues import ClusterQueue, ResourceFlavor
 from planner.kube.selectors import HOSTNAME
 from planner.kube.storage import STORAGE_KINDS
 from planner.kube.workloads import Workload
+from planner.placement.device_plugins import strict_nodes
 from planner.sizing.catalogue import Catalogue
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
@@ -498,14 +499,20 @@ def settled(world: World) -> World:
             unchanged = (events, pods) == (len(world.kueue.events), len(world.pods.touched))
         baseline = world if unchanged else World(world.loaded)
         baseline.settle()
-        # Built with the baseline, so that the first what-if is as quick as the next.
-        fleet(baseline.snapshot)
-        levels(baseline.snapshot)
-        baseline.kueue.scheduler.prepare()
-        baseline.kueue.cache.topology.prepare()
-        index = node_index(baseline.snapshot)
-        index.label_codes(HOSTNAME)
-        for resource in {resource for held in baseline.pods.load.by_node.values() for resource in held}:
-            index.allocatable(resource)
-            baseline.pods.load.column(index, resource)
+        _prepare(baseline)
     return baseline
+
+
+def _prepare(world: World) -> None:
+    """Build what is otherwise built on first use, so that the first what-if is as quick as the next."""
+    snapshot, index = world.snapshot, node_index(world.snapshot)
+    fleet(snapshot)
+    strict_nodes(snapshot)
+    world.kueue.scheduler.prepare()
+    world.kueue.cache.topology.prepare()
+    selecting = (label for flavor in snapshot.all(ResourceFlavor).values() for label in flavor.spec.node_labels)
+    for label in (HOSTNAME, *levels(snapshot).labels, *selecting):
+        index.label_codes(label)
+    for resource in {resource for held in world.pods.load.by_node.values() for resource in held}:
+        index.allocatable(resource)
+        world.pods.load.column(index, resource)

@@ -43,6 +43,7 @@ class Backlog:
         self.teams = [f"t{at}" for at in range(rng.randint(3, 8))]
         self.nodes = [f"n{rack}{at}" for rack in range(rng.randint(2, 4)) for at in range(rng.randint(1, 3))]
         self.jobs, self.made = [], 0
+        self.outside = rng.sample(self.nodes, 2)
         self.design = [
             [b.node(name, rng.choice([4, 8]), rack=name[:2], labels={POOL: rng.choice("aab")}) for name in self.nodes],
             [b.flavor(name, {POOL: name}, "racks" if self.with_topology else None) for name in "ab"],
@@ -53,6 +54,7 @@ class Backlog:
             [self._team(name) for name in self.teams],
             [b.priority_class(f"p{value}", value) for value in (1, 10, 50, 100)],
             self._configuration(),
+            [self._pod(name) for name in self.outside],
             [self._job() for _ in range(5 * len(self.teams))],
         ]
 
@@ -100,6 +102,10 @@ class Backlog:
         guests = [b.manifest("v1", "Namespace", f"{name}-guests"), b.local_queue(f"{name}-guests", name)]
         return [b.team(name, cohort=cohort, quotas=quotas, **spec), guests]
 
+    def _pod(self, node):
+        """A pod outside Kueue, which takes room that Kueue's topology sees."""
+        return b.manifest("v1", "Pod", node, "default", spec=b.pod_spec(4, nodeName=node))
+
     def _job(self, priority=None):
         rng = self.rng
         self.made += 1
@@ -119,9 +125,11 @@ class Backlog:
 
     def scenario(self):
         rng, before, scenario = self.rng, list(self.jobs), planner.Scenario()
-        for _ in range(16):
+        for step in range(16):
             roll = rng.random()
-            if roll < 0.5 and self.jobs:
+            if step in (5, 11):
+                scenario = scenario.delete("Pod", f"default/{self.outside[step > 5]}")
+            elif roll < 0.5 and self.jobs:
                 scenario = scenario.finish("Job", self.jobs.pop(rng.randrange(len(self.jobs))))
             elif roll < 0.85:
                 scenario = scenario.apply(
@@ -189,3 +197,39 @@ def test_fast_paths_leave_a_backlog_as_the_plain_cycle_does(monkeypatch, reached
         assert histories[False] == histories[True], seed
     assert tried[False] < 0.8 * tried[True]
     assert reached.keys() >= {"decide_without", "needed_of", "_still_hold", "jump", "heads"}
+
+
+@pytest.mark.parametrize("seed", [104, 217, 270, 455, 558])
+def test_clusters_in_which_a_rare_condition_of_a_refusal_matters(seed, monkeypatch):
+    quick = history(seed)[0]
+    monkeypatch.setattr(fast_path, "USE", "never")
+    assert quick == history(seed)[0]
+
+
+def test_a_refused_workload_reclaims_once_its_own_cohort_can_cover_it():
+    cohorts = [b.cohort("root"), b.cohort("ours", "root"), b.cohort("theirs", "root")]
+    teams = [
+        b.team("waits", 0, cohort="ours", preemption={"reclaimWithinCohort": "Any"}),
+        b.team("sibling", 8, cohort="ours"),
+        b.team("borrows", 0, cohort="theirs"),
+    ]
+    running = b.cluster(b.node("n"), b.flavor(), cohorts, teams, b.job("sibling/a", 6), b.job("borrows/a", 2))
+    cluster = running.what_if(b.submit(b.job("waits/a", 7))).after
+    outcome = cluster.what_if(planner.Scenario().finish("Job", "sibling/a"))
+    assert outcome.counts() == {"finished": 1, "preempted": 1, "admitted": 1}
+
+
+def test_a_change_of_nodes_leaves_the_same_workloads_unable_ever_to_run(monkeypatch):
+    changes = Counter()
+    for seed in SEEDS[: len(SEEDS) // 2]:
+        backlog = Backlog(seed)
+        cluster = b.cluster(backlog.design)
+        larger = b.node("large", 16, rack="n0", labels={POOL: "a"})
+        for scenario in (planner.Scenario().cordon(backlog.nodes[1:]), planner.Scenario().apply(larger)):
+            answers = []
+            for use in ("when_faster", "never"):
+                monkeypatch.setattr(fast_path, "USE", use)
+                answers.append(cluster.what_if(scenario).to_dict())
+            assert answers[0] == answers[1], seed
+            changes.update(change["change"] for change in answers[0]["changes"])
+    assert changes.keys() >= {"blocked", "unblocked"}

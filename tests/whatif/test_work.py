@@ -145,3 +145,35 @@ def test_a_backlog_that_fits_is_admitted_without_screening_it_at_every_cycle():
     kueue = cluster.session.settled.kueue
     assert all(info.admitted for info in kueue.workloads.values())
     assert kueue.cache.shapes_screened <= len(backlog)
+
+
+def test_what_a_changed_copy_derives_from_unchanged_kinds_is_there_for_the_next_copy():
+    built = []
+
+    def names(snapshot):
+        built.append(sorted(snapshot.of_kind("Node")))
+        return built[-1]
+
+    first = Snapshot([to_object(b.node("a"))])
+    copies = [first.changed([to_object(b.flavor(name))]) for name in "xy"]
+    assert [copy.derived(names, "Node") for copy in copies] == [["a"], ["a"]]
+    assert copies[0].changed([to_object(b.node("b"))]).derived(names, "Node") == ["a", "b"]
+    assert first.derived(names, "Node") == ["a"]
+    assert built == [["a"], ["a", "b"]]
+
+
+def test_a_retry_after_a_job_ends_proves_nothing_anew_for_queues_at_their_own_limit():
+    def shapes_screened(teams):
+        quotas = {"default": {b.GPU: (8, 0), "cpu": 100}}
+        each = [
+            [b.node(f"n{at}"), b.team(f"t{at}", cohort="all", quotas=quotas), b.job(f"t{at}/a", 8)]
+            + [b.job(f"t{at}/waits-{gpus}", gpus) for gpus in (5, 6, 7)]
+            for at in range(teams)
+        ]
+        cluster = b.cluster(b.flavor(), each)
+        kueue = cluster.session.settled.kueue
+        before = kueue.cache.shapes_screened, kueue.scheduler.heads_taken
+        assert cluster.what_if(planner.Scenario().finish("Job", "t0/a")).counts() == {"finished": 1, "admitted": 1}
+        return kueue.cache.shapes_screened - before[0], kueue.scheduler.heads_taken - before[1]
+
+    assert shapes_screened(2) == shapes_screened(30)

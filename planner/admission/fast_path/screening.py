@@ -11,7 +11,8 @@ from planner.admission.demand import WorkloadDemand
 from planner.admission.eligibility import ineligibility
 from planner.admission.holdings import topology_request
 from planner.admission.info import Cursor, WorkloadInfo
-from planner.admission.queues import FlavorOption, QueueNode, Requests
+from planner.admission.nominate import precheck
+from planner.admission.queues import FlavorMemo, FlavorOption, QueueNode, Requests
 from planner.admission.quota import Pair, QuotaNode, Usage
 from planner.admission.tas.model import PlacementFailure, Placements
 from planner.kube.quantity import MAX_AMOUNT
@@ -86,6 +87,26 @@ def maybe_hopeless(cache: Cache, waiting: Iterable[WorkloadInfo]) -> Iterator[Wo
             if (queue := open_to[info.local_queue]) and could_ever_fit(cache, queue, info):
                 continue
         yield info
+
+
+def maybe_short_of_nodes(cache: Cache, waiting: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:
+    """Yield the workloads that the nodes may keep from ever running. For the others, nodes decide nothing."""
+    queues = cache.forest.queues
+    has_room: dict[tuple[FlavorMemo, WorkloadDemand], bool] = {}
+    for info in waiting:
+        if (queue := queues.get(info.queued_in)) is None or not queue.topology_levels or queue.inactive:
+            continue
+        key, is_usual = (queue.memo, info.demand), not (queue.checks or info.checks)
+        if is_usual and has_room.get(key):
+            continue
+        options = flavor_options(cache, queue, info.demand)
+        if options is None or not is_usual:
+            yield info
+            continue
+        has_room[key] = all(has_domains(cache, queue, info, option.flavor, empty=True) for option in options)
+        has_quota = any(all(amount <= queue.potential(pair) for pair, amount in each.requests) for each in options)
+        if has_quota and not has_room[key] and not precheck(cache, queue, info):
+            yield info
 
 
 def has_domains(cache: Cache, queue: QueueNode, info: WorkloadInfo, flavor: str, *, empty: bool) -> bool | None:

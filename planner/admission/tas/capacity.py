@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -87,13 +88,10 @@ class FreeCapacity:
     def _build(self, resource: str) -> None:
         tree = self.tree
         free = tree.per_leaf(tree.index.allocatable(resource) - self._foreign.column(tree.index, resource))
-        used = [0] * len(free)
+        self._when_empty[resource], self._now[resource] = free, free.copy()
         for usage in self._usages:
-            held = usage.held.get(resource, {})
-            for domain in held.keys() & tree.leaf_of.keys():
-                used[tree.leaf_of[domain]] += held[domain]
-        self._when_empty[resource] = free
-        self._now[resource] = free - np.array(used, dtype=np.int64)
+            if held := usage.held.get(resource):
+                self._now[resource] -= np.fromiter(map(held.get, tree.domains, repeat(0)), np.int64, len(free))
 
 
 def pods_that_fit(free: Columns, taken: Amounts) -> Column:

@@ -59,7 +59,9 @@ def in_domain(snapshot: Snapshot, nodes: list[Node], level: str, name: str) -> l
     except InputError as error:
         error.field = level
         raise
-    domains = [(found.domain(node, label if level == "zone" else level), node) for node in nodes]
+    short = name.rpartition("/")[2]
+    labelled = (node for node in nodes if not short or short in node.metadata.labels.values())
+    domains = [(found.domain(node, label if level == "zone" else level), node) for node in labelled]
     matching = {domain for domain, _ in domains if name in (domain, domain.rpartition("/")[2])}
     problem = f"several {level}s are called {name!r}"
     require(len(matching) <= 1, level, problem, f"Name one of {listed(sorted(matching), 8)}.")
