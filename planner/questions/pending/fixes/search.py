@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from planner.admission.info import WorkloadInfo
+from planner.admission.queues import QueueNode
 from planner.capacity.backing import backing
 from planner.errors import InputError
 from planner.questions.pending.causes import Diagnosis
@@ -256,8 +257,12 @@ def _uncounted_work(world: World, remedies: Sequence[Remedy]) -> int:
     """Estimate what a trial costs beyond its changes and nominations: indexing nodes, and looking at other queues."""
     nodes = len(world.snapshot.of_kind("Node")) if any(remedy.stage is Stage.NODES for remedy in remedies) else 0
     edited = (world.queues.get(remedy.subject[0]) for remedy in remedies if remedy.stage is Stage.QUOTA)
-    queues = max((len(world.forest.members[queue.root]) for queue in edited if queue), default=0)
-    return _TRIAL_WORK + _NODE_WORK * nodes + _QUEUE_WORK * max(queues - _SMALL_TREE, 0)
+    return _NODE_WORK * nodes + max((edit_work(world, queue) for queue in edited if queue), default=_TRIAL_WORK)
+
+
+def edit_work(world: World, queue: QueueNode) -> int:
+    """Estimate what a trial that edits the queue's quota costs even if it admits nothing."""
+    return _TRIAL_WORK + _QUEUE_WORK * max(len(world.forest.members[queue.root]) - _SMALL_TREE, 0)
 
 
 def _running(world: World, info: WorkloadInfo) -> str:

@@ -17,14 +17,15 @@ from planner.questions.pending.causes import QUOTA_CAUSES, Diagnosis
 from planner.questions.pending.fixes import nodes, quota
 from planner.questions.pending.fixes.propose import by_flavor, follow_up
 from planner.questions.pending.fixes.remedy import Remedy, Stage, merged
-from planner.questions.pending.fixes.search import Fix, Search
+from planner.questions.pending.fixes.search import Fix, Search, edit_work
 from planner.snapshot.causes import Blocker
 
 _MOST_TRIALS = 6
 """For one set of workloads."""
 _MOST_AMOUNTS = 100
 """The amounts of quota that are considered for one line."""
-_TRIAL_IN_ADMISSIONS = 8
+_ADMISSION_WORK = 45
+"""About what one admission adds to the work of a trial."""
 
 Best = dict[WorkloadInfo, Fix]
 """The mildest fix so far of each workload."""
@@ -46,6 +47,8 @@ class _Amount(NamedTuple):
     resource: str
     more: int
     admitting: list[WorkloadInfo]
+    work: int
+    """An estimate for one trial of it."""
 
     def savings(self, best: Best) -> dict[WorkloadInfo, float]:
         """Return, for each workload whose fix has more of this quota, the logarithm of how many times more."""
@@ -57,9 +60,9 @@ class _Amount(NamedTuple):
         return {info: log(amount / self.more) for info, amount in amounts.items() if amount > self.more}
 
     def cost(self, best: Best) -> int:
-        """Estimate what it takes to confirm, in admissions. New nodes take about three trials, each twice as long."""
+        """Estimate what it takes to confirm. New nodes take about three trials, each twice as long."""
         fix = best.get(self.admitting[-1])
-        return (_TRIAL_IN_ADMISSIONS + len(self.admitting)) * (6 if fix and fix.adds_nodes else 1)
+        return self.work * (6 if fix and fix.adds_nodes else 1)
 
 
 def line_of(diagnosis: Diagnosis, info: WorkloadInfo) -> tuple[str, frozenset[str]]:
@@ -125,7 +128,8 @@ def _amounts(diagnosis: Diagnosis, line: Sequence[WorkloadInfo]) -> Iterator[_Am
     for last in (at for at, info in enumerate(ahead) if info in chosen):
         admitted = [*(range(last) if queue.strict else quota.admitted_first(asked[:last], asked[last])), last]
         if (more := sum(asked[at] for at in admitted) - queue.available(pair)) > 0:
-            yield _Amount(pair[1], more, [ahead[at] for at in admitted])
+            work = edit_work(diagnosis.world, queue) + _ADMISSION_WORK * len(admitted)
+            yield _Amount(pair[1], more, [ahead[at] for at in admitted], work)
 
 
 def _shortages(diagnosis: Diagnosis, info: WorkloadInfo, causes: Container[str]) -> list[Blocker]:
