@@ -19,6 +19,7 @@ from planner.questions.replay.api import progress_bar
 from planner.questions.replay.records import JobRecord, Record, ReplayOptions
 from planner.questions.replay.simulation import Observer, Simulation, play_now, starting_world
 from planner.snapshot.caveats import Caveat
+from planner.snapshot.collector import collector_paused
 from planner.snapshot.snapshot import Snapshot
 from planner.sources.traces.trace import Trace, TraceJobKind
 from planner.whatif.scenario import ScenarioPlan
@@ -99,7 +100,7 @@ class Replayer:
     def record(self, steps: Steps, seed: Seed, load: float, *observers: Observer) -> Record | None:
         """Return a replay's record, or None if an observer found that it has missed."""
         world = self.world_after(steps)
-        with world.trial():
+        with collector_paused(), world.trial():  # Undoing frees most of what the collector would walk.
             try:
                 return Simulation(world, self.trace(seed, load), self.options).run(*observers)
             except AlreadyMissed:
