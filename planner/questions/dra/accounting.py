@@ -12,7 +12,8 @@ from planner.base.tables import Column, Table
 from planner.errors import InputError, suggest
 from planner.kube.quantity import format_amount
 from planner.questions.dra.devices import GIB, memory_held
-from planner.questions.dra.schemes import DESCRIPTIONS, SCHEMES, GpuQuotas, Scheme, SchemeName, requests_of
+from planner.questions.dra.gpu_quotas import GpuQuotas, requests_of
+from planner.questions.dra.schemes import DESCRIPTIONS, SCHEMES, Scheme, SchemeName
 from planner.questions.outcome.workloads import CLUSTER_QUEUE, WORKLOAD
 from planner.remedies.references import quota_owners
 from planner.snapshot.caveats import Caveat

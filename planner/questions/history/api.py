@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Generic
 from planner.base.session import Cluster, ClusterT
 from planner.errors import InputError, suggest
 from planner.questions.history import tables
+from planner.questions.history.changes import Side, changes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,10 +72,10 @@ class History(Generic[ClusterT]):
         if len(self) < 2:
             raise InputError("one snapshot has no changes", mend="Load an earlier one beside it.")
         sides = [
-            tables.Side(self._stamps[at], self[at].session.world, self[at].waste(), self[at].quota())
+            Side(self._stamps[at], self[at].session.world, self[at].waste(), self[at].quota())
             for at in map(self._position, (before, after))
         ]
-        return tables.changes(sides[0], sides[1], self._caveats)
+        return changes(sides[0], sides[1], self._caveats)
 
     def _position(self, which: int | str) -> int:
         names = [os.path.normpath(name) for name in self.names]
