@@ -22,7 +22,7 @@ HARDWARE = (*FLEET_KINDS, "DeviceClass")
 """The kinds that say what a node offers, and what a request for it means."""
 
 
-class NodeUse:
+class HeldNode:
     """What is held on one node, never more than is installed. It is reused while the node's holders stay the same."""
 
     def __init__(self, gpus: Fleet, name: str, holdings: list[GpuHolder]) -> None:
@@ -36,14 +36,14 @@ class NodeUse:
         self.unheld = installed - self.total
         self._remembered: dict[str, Any] = {}
 
-    def remember(self, key: str, compute: Callable[[NodeUse], Result]) -> Result:
+    def remember(self, key: str, compute: Callable[[HeldNode], Result]) -> Result:
         """Return what `compute` gave under this key. It may read only this object and the snapshot's `HARDWARE`."""
         if key not in self._remembered:
             self._remembered[key] = compute(self)
         return cast("Result", self._remembered[key])
 
 
-def _last_seen(_: Snapshot) -> dict[str, NodeUse]:
+def _last_seen(_: Snapshot) -> dict[str, HeldNode]:
     return {}
 
 
@@ -77,13 +77,13 @@ class GpuUse:
         return by_host(fleet(self.snapshot), self.holdings)
 
     @cached_property
-    def nodes(self) -> Mapping[str, NodeUse]:
+    def nodes(self) -> Mapping[str, HeldNode]:
         """Every node with GPUs, in name order."""
         gpus, known = fleet(self.snapshot), self.snapshot.derived(_last_seen, *HARDWARE)
         for name in gpus.nodes:
             holdings = self._by_host.get(name, [])
             if name not in known or known[name].holdings != holdings:
-                known[name] = NodeUse(gpus, name, holdings)
+                known[name] = HeldNode(gpus, name, holdings)
         return dict(known)
 
     @cached_property

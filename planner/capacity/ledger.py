@@ -12,7 +12,7 @@ from planner.admission.queues import Forest, QueueNode, QueueState
 from planner.admission.quota import Usage
 from planner.admission.rules import Rules
 from planner.capacity.charges import GpuCharges, GpuGroup, has_companions, kinds_lacking, unit_of
-from planner.capacity.gpu_use import HARDWARE, GpuUse, NodeUse
+from planner.capacity.gpu_use import HARDWARE, GpuUse, HeldNode
 from planner.capacity.stranded import DeviceFinder, Filler, Leftover, Shapes
 from planner.errors import InputError
 from planner.kube.core import Node
@@ -84,7 +84,7 @@ def build_ledger(use: GpuUse, activity: Activity | None = None) -> Ledger:
     with collector_paused():
         unheld = use.remember(_Unheld)
 
-        def entries(node: NodeUse) -> list[GpuEntry]:
+        def entries(node: HeldNode) -> list[GpuEntry]:
             return held_entries(use, node.name, node.held, activity or {})
 
         by_node = (entries(node) if activity else node.remember("entries", entries) for node in use.nodes.values())
@@ -149,7 +149,7 @@ class _Unheld:
         if gpus:
             self.entries.append(GpuEntry(node, self._fleet.nodes[node].model, bucket, gpus, reason, profile=profile))
 
-    def _divide(self, own: NodeUse) -> None:
+    def _divide(self, own: HeldNode) -> None:
         name, shape, held, rest = own.name, own.shape, own.held, own.unheld
         node = self._use.snapshot.all(Node).get(name)
         if node and not node.available:
