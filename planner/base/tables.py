@@ -175,8 +175,8 @@ def why_empty(table: pd.DataFrame, none: str) -> str:
 
 
 def is_absent(value: Any) -> bool:
-    """Return whether a value is NaN or one of pandas' missing markers, without importing pandas."""
-    return type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value))
+    """Return whether a value is None, NaN or one of pandas' missing markers, without importing pandas."""
+    return type(value).__name__ in ("NoneType", "NAType", "NaTType") or (isinstance(value, float) and math.isnan(value))
 
 
 def _converted(values: Sequence[Any], dtype: Dtype) -> list[Any]:

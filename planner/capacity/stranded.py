@@ -44,7 +44,7 @@ def undominated(needs: Iterable[Vector], kinds: int) -> list[Vector]:
     return [need for front in fronts.values() for need in front]
 
 
-class Filling(NamedTuple):
+class BestFill(NamedTuple):
     left: Vector
     cut_short: bool = False
     """The search stopped at its limit, so a better filling may exist."""
@@ -64,15 +64,15 @@ class Knapsack:
         self.needs = sorted(undominated(needs, len(values)), key=cost)
         self._step = gcd(*map(self.value, self.needs))
         self._most = [max(column) for column in zip(*self.needs, strict=True)]
-        self._answers: dict[Vector, Filling] = {}
+        self._answers: dict[Vector, BestFill] = {}
 
     def value(self, vector: Vector) -> int:
         return sum(value * units for value, units in zip(self.values, vector, strict=False))
 
-    def fill(self, room: Vector) -> Filling:
+    def fill(self, room: Vector) -> BestFill:
         """Return what is left of `room` after the best filling. Other resources are capped at what pods could use."""
         if not self.needs:
-            return Filling(room)
+            return BestFill(room)
         kinds = len(self.values)
         pods = sum(room[:kinds]) + 1
         room = (
@@ -83,7 +83,7 @@ class Knapsack:
             self._answers[room] = self._search(room)
         return self._answers[room]
 
-    def _search(self, room: Vector) -> Filling:
+    def _search(self, room: Vector) -> BestFill:
         """Return what the best filling leaves, by branch and bound. The cheapest pods are tried first."""
         needs = [need for need in self.needs if all(map(le, need, room))]
         values = [self.value(need) for need in needs]
@@ -110,12 +110,12 @@ class Knapsack:
             if gained + min((by_gpus, *by_others)) < best + self._step:
                 continue
             if (steps := steps + 1) > MAX_STEPS:
-                return Filling(best_left, cut_short=True)
+                return BestFill(best_left, cut_short=True)
             need = needs[position]
             for times in range(min(have // amount for have, amount in zip(left, need, strict=True) if amount) + 1):
                 rest = tuple([have - amount * times for have, amount in zip(left, need, strict=True)])
                 stack.append((position + 1, gained + values[position] * times, rest))
-        return Filling(best_left)
+        return BestFill(best_left)
 
 
 _MEDIA_ENGINES = 1 << 128

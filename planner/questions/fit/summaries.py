@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 Row = Mapping[Hashable, Any]
 
 
-def _is_unknown(cell: Any) -> bool:
-    return cell is None or is_absent(cell)
-
-
 def queue_labels(table: pd.DataFrame) -> list[str]:
     """Return the ClusterQueue of each row, with the LocalQueue where one job was tried through several."""
     keys = [name for name in ("rule_set", "size_class", "cluster_queue") if name in table]
@@ -34,10 +30,10 @@ def queue_labels(table: pd.DataFrame) -> list[str]:
 
 def cell_text(row: Row) -> str:
     """Return `3`, `3 of 5` where 5 are admitted, `1000+` at the limit, and `2? of 5` or `?` where it is unknown."""
-    if _is_unknown(row["admitted"]):
+    if is_absent(row["admitted"]):
         return "?"
     admitted = f"{row['admitted']}{'+' if row['capped'] else ''}"
-    if _is_unknown(row["runs"]):
+    if is_absent(row["runs"]):
         return f"{row['runs_at_least'] or ''}? of {admitted}"
     return admitted if row["runs"] == row["admitted"] else f"{row['runs']} of {admitted}"
 
@@ -58,9 +54,9 @@ def summary(table: pd.DataFrame) -> str:
         return why_empty(table, "There is no queue to submit to.")
     if len(table) == 1:
         (row,) = table.to_dict("records")
-        if _is_unknown(row["admitted"]):
+        if is_absent(row["admitted"]):
             return f"How many more of {row['size_class']} fit in {row['cluster_queue']} is unknown."
-        runs = "how many of them run is unknown" if _is_unknown(row["runs"]) else f"{row['runs']:,} would run"
+        runs = "how many of them run is unknown" if is_absent(row["runs"]) else f"{row['runs']:,} would run"
         admitted = f"{'at least ' if row['capped'] else ''}{row['admitted']:,}"
         return f"{row['cluster_queue']} would admit {admitted} more of {row['size_class']}, and {runs}."
     room, unknown = int((table["runs_at_least"] > 0).sum()), int(table["runs"].isna().sum())
