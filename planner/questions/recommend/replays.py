@@ -87,7 +87,7 @@ class Replayer:
         while tuple(step for step, _, _ in self._played) != steps[: len(self._played)]:
             self._played.pop()[2].close()
         for step in steps[len(self._played) :]:
-            with ExitStack() as undo:
+            with collector_paused(), ExitStack() as undo:
                 undo.enter_context(self._world.trial())
                 [caveats] = play_now(self._world, ScenarioPlan(steps=(step,)), more_follows=True)
                 self._played.append((step, caveats, undo.pop_all()))
