@@ -135,6 +135,16 @@ def test_giving_up_early_saves_trials_and_loses_no_fix(monkeypatch):
     assert fixes == plain
 
 
+def test_the_lines_of_a_full_cluster_share_their_trials_of_new_nodes(only_shared, monkeypatch):
+    trials, trial = [], Search.trial
+    monkeypatch.setattr(Search, "trial", lambda self, remedies: trials.append(remedies) or trial(self, remedies))
+    waiting = [job(f"{name}/j{at}", 8, cpu=f"{100 + at}m") for at in range(3) for name in "abcdefgh"]
+    queues = [team(name, 64) for name in "abcdefgh"]
+    table = after([node("n0", rack="r0"), TAS, queues], job("a/old", 8), *waiting).pending()
+    assert (table["why_no_fix"] == "").all()
+    assert [remedy.amount for (remedy,) in trials] == [3, 6, 12, 24]
+
+
 def test_jobs_that_only_lack_room_get_their_own_fix_when_the_search_does_not_reach_them(monkeypatch):
     monkeypatch.setattr(budget, "TOTAL_WORK", 0)
     hardware = [node(f"n{at}", rack=f"r{at}") for at in range(3)]

@@ -18,7 +18,7 @@ from planner.snapshot.collector import collector_paused
 TOTAL_WORK = 400_000
 """In the engine's undoable changes: a few seconds."""
 _LEAST_PER_ATTEMPT = TOTAL_WORK // 10
-_SHARED_WORK, _MORE_PER_ROW, _MOST_SHARED_WORK = 30_000, 670, 1_800_000
+_SHARED_WORK, _MORE_PER_ROW, _MOST_SHARED_WORK = 30_000, 850, 2_200_000
 """For shared fixes: at least, for each row that needs one, and at most."""
 
 
@@ -45,7 +45,7 @@ def fixes_for_all(diagnosis: Diagnosis, waiting: Sequence[Waiting]) -> dict[str,
         search = Search(diagnosis, _LEAST_PER_ATTEMPT)
         # What only lacks room is mostly helped by a change to the job, which is quick to try and cannot be shared.
         crowded = [info for info, row in rest.items() if row.cause.cause == "topology" and info not in best]
-        best |= _first_fixes(search, crowded, work // 4, COSTLY)
+        best |= _first_fixes(search, crowded, work // 4, (*COSTLY, "move_pods"))
         # A fix for every row matters more than smaller ones, so it may take longer.
         most = min(2 * work, _MOST_SHARED_WORK)
         cover(search, sharing, best, most)

@@ -43,7 +43,7 @@ _BY_CAUSE: dict[str, Callable[[Diagnosis, WorkloadInfo], Iterator[Remedy]]] = {
 }
 
 
-def ladders(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Ladder]:
+def ladders(diagnosis: Diagnosis, info: WorkloadInfo, *, clearing_room: bool = True) -> Iterator[Ladder]:
     """Yield the lists of remedies to try, the most promising first, as the search may not get to the end."""
     queue = diagnosis.queue_of(info)
     yield from ([start] for start in _changes(diagnosis, info, ()) if start)
@@ -51,7 +51,8 @@ def ladders(diagnosis: Diagnosis, info: WorkloadInfo) -> Iterator[Ladder]:
     if queue and refusal and not refusal.never and refusal.blockers[0].cause in ("waiting_for_quota", "topology"):
         for rungs in quota.preemption_policies(diagnosis.world, info, queue):
             yield [[rung] for rung in rungs]
-    yield from ([start] for start in _clearings(diagnosis, info, with_moves=True) if start)
+    if clearing_room:
+        yield from ([start] for start in _clearings(diagnosis, info, with_moves=True) if start)
 
 
 def follow_up(diagnosis: Diagnosis, info: WorkloadInfo, so_far: Sequence[Remedy]) -> Start:

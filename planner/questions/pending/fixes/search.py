@@ -28,6 +28,8 @@ _MANY_PARTS = 3
 """A fix of so many remedies takes more trials to reduce than halving its amounts once would."""
 _TRIAL_WORK, _NODE_WORK, _QUEUE_WORK = 400, 8, 25
 """What a trial costs beyond the changes that it makes, counted in such changes: itself, each node and each queue."""
+_LOOK_WORK, _NODES_PER_WORK = 20, 20
+"""What a look at the room for one workload costs: itself, and one more for so many nodes."""
 _SMALL_TREE = 10
 """The queues that `_TRIAL_WORK` pays for."""
 _PROMISING = ("raise_quota", "cover_resource", "create_queue")
@@ -90,16 +92,22 @@ class Search:
 
     def fixes(self, info: WorkloadInfo, limit: int, without: Collection[Kind] = ()) -> Iterator[Fix]:
         """Yield the workload's fixes that do `without` some kinds of remedy, until `work` reaches `limit`."""
-        attempts = self.attempts(info, without) if self.work < limit else iter(())
-        for fix in attempts:
+        if self.work >= limit:
+            return
+        self.count_looks(1)
+        for fix in self.attempts(info, without):
             if fix:
                 yield fix
             if self.work >= limit:
                 return
 
+    def count_looks(self, workloads: int) -> None:
+        """Count the work of finding out what room so many workloads have, which may lead to no trial."""
+        self.work += workloads * (_LOOK_WORK + len(self.world.snapshot.of_kind("Node")) // _NODES_PER_WORK)
+
     def attempts(self, info: WorkloadInfo, without: Collection[Kind] = ()) -> Iterator[Fix | None]:
         """Yield a fix, or None, for each approach. Between them the world is as it was."""
-        for ladder in ladders(self.diagnosis, info):
+        for ladder in ladders(self.diagnosis, info, clearing_room=not {"finish", "move_pods"} <= set(without)):
             self._limit = self.work + self._patience if self._patience else None
             try:
                 fix = next(filter(None, (self._pursue(info, start, without) for start in ladder)), None)

@@ -76,10 +76,20 @@ def cover(search: Search, waiting: Sequence[WorkloadInfo], best: Best, limit: in
     attempts = [_Attempt(line) for line in _lines(search.diagnosis, (info for info in waiting if info not in best))]
     turns = [(-_promise(search.diagnosis, attempt), at) for at, attempt in enumerate(attempts)]
     heapq.heapify(turns)
+    pending = (info for info in search.world.kueue.workloads.values() if info.holding is None)
+    pods, added = sum(quota.request_of(info, "pods") for info in pending), dict[str, int]()
     while turns and search.work < limit:
         attempt = attempts[at := heapq.heappop(turns)[1]]
         attempt.waiting = [info for info in attempt.waiting if info not in best]
-        if attempt.waiting and _try(search, attempt, waiting, best):
+        if not attempt.waiting:
+            continue
+        attempt.remedies = attempt.remedies or _remedies(search.diagnosis, attempt)
+        if [remedy.kind for remedy in attempt.remedies] == ["add_nodes"]:
+            # All lines share new nodes, so as many as were tried for any line are too few for those that still wait.
+            (remedy,), like = attempt.remedies, attempt.remedies[0].say(1)
+            added[like] = max(remedy.amount, min(2 * added.get(like, 0), pods))
+            attempt.remedies = [remedy.sized(added[like])]
+        if _try(search, attempt, waiting, best):
             heapq.heappush(turns, (-_promise(search.diagnosis, attempt), at))
 
 
@@ -116,7 +126,7 @@ def _promise(diagnosis: Diagnosis, attempt: _Attempt) -> float:
 
 def _amounts(diagnosis: Diagnosis, line: Sequence[WorkloadInfo]) -> Iterator[_Amount]:
     """Yield what the workloads of a line need of its scarcest quota, given that those ahead of them get it first."""
-    queue, short = diagnosis.queue_of(line[0]), _shortages(diagnosis, line[0], QUOTA_CAUSES)
+    queue, short = diagnosis.queue_of(line[0]), shortages(diagnosis, line[0], QUOTA_CAUSES)
     if queue is None or not short:
         return
     flavor, ahead = by_flavor(diagnosis, line[0], short, ())[0][0], _up_to(diagnosis, queue, line[-1])
@@ -132,7 +142,8 @@ def _amounts(diagnosis: Diagnosis, line: Sequence[WorkloadInfo]) -> Iterator[_Am
             yield _Amount(pair[1], more, [ahead[at] for at in admitted], work)
 
 
-def _shortages(diagnosis: Diagnosis, info: WorkloadInfo, causes: Container[str]) -> list[Blocker]:
+def shortages(diagnosis: Diagnosis, info: WorkloadInfo, causes: Container[str]) -> list[Blocker]:
+    """Return the pending workload's blockers that have one of these causes."""
     return [blocker for blocker in diagnosis.verdicts.refusal(info).blockers if blocker.cause in causes]
 
 
@@ -193,8 +204,8 @@ def _remedies(diagnosis: Diagnosis, attempt: _Attempt) -> list[Remedy]:
     more_quota: list[Remedy] = []
     if pending := [info for info in waiting if info.holding is None]:
         first, queue = pending[0], diagnosis.queue_of(pending[0])
-        short = _shortages(diagnosis, first, (*QUOTA_CAUSES, "topology"))
-        if queue and _shortages(diagnosis, first, ["reserved_by_head"]) and (room := diagnosis.rooms.on(first)):
+        short = shortages(diagnosis, first, (*QUOTA_CAUSES, "topology"))
+        if queue and shortages(diagnosis, first, ["reserved_by_head"]) and (room := diagnosis.rooms.on(first)):
             # Blocked heads of other queues go before a workload that borrows, and after one that does not.
             ahead = _ahead(diagnosis, attempt, queue, pending[-1])
             return [one for name in room.flavors for one in quota.for_all(queue, name, ahead, borrowing=False)]
