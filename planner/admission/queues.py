@@ -172,6 +172,11 @@ class QueueNode(QuotaNode):
         )
         self.memo = snapshot.derived(_memos, "ResourceFlavor", "Topology").setdefault(layout, FlavorMemo())
 
+    @cached_property
+    def pairs_of(self) -> dict[str, frozenset[Pair]]:
+        """Return each flavor with its resources."""
+        return {name: frozenset(pair for pair in self.nominal if pair[0] == name) for name in self.flavor_names}
+
     def provisions(self, flavor: str) -> bool:
         """Tell whether a ProvisioningRequest check applies to the flavor."""
         return any(

@@ -38,13 +38,16 @@ class Refusals:
         self._least_lacking: Usage = {}
         self._least_from_root: Usage = {}
         self.without_domains: dict[tuple[WorkloadDemand, str], WorkloadInfo] = {}
-        self._highest_priority = self._highest_reclaiming = -inf
+        self._highest_priority: dict[str, int] = {}
+        """By flavor. None of the shapes had candidates for preemption in its own queue."""
+        self._highest_reclaiming: dict[str, int] = {}
+        """The same, of the shapes that would reclaim from other queues if they had candidates there."""
 
     def check(self, bounds: PreemptionBounds) -> None:
         """Forget the shapes if what was given back may help one of them."""
         freed = bounds.cache.freed
         if self._generation == self.queue.state.generation:
-            if self._freed == freed or self._highest_priority == -inf:
+            if self._freed == freed or not self._highest_priority:
                 return
             if self._still_hold(bounds):
                 self._save()
@@ -60,11 +63,13 @@ class Refusals:
             return not info.checks
         bounds.cache.shapes_screened += 1
         options = flavor_options(bounds.cache, self.queue, info.demand)
-        if options is None or (options and info.priority > bounds.own_bound(self.queue)):
+        if options is None:
             return False
         self._save()
         for option in options:
-            if not self._rules_out(bounds, info, option):
+            if bounds.may_evict_own(self.queue, info.priority, option.flavor) or not self._rules_out(
+                bounds, info, option
+            ):
                 return False
         self._shapes.add(shape)
         return True
@@ -121,9 +126,10 @@ class Refusals:
             self.without_domains[info.demand, option.flavor] = info
         else:
             return False
-        self._freed, self._highest_priority = bounds.cache.freed, max(self._highest_priority, info.priority)
-        if info.priority <= bounds.reclaim_bound(queue):
-            self._highest_reclaiming = max(self._highest_reclaiming, info.priority)
+        self._freed = bounds.cache.freed
+        _keep_highest(self._highest_priority, option.flavor, info.priority)
+        if not bounds.may_reclaim(queue, info.priority, option.flavor):
+            _keep_highest(self._highest_reclaiming, option.flavor, info.priority)
             return True
         # Classic preemption takes nothing from other queues for a request that no cohort below the root can cover.
         if not bounds.cache.rules.fair_strategies and queue.spec.preemption.borrow_within_cohort.policy == "Never":
@@ -141,10 +147,12 @@ class Refusals:
         for pair, amount in self._least_from_root.items():
             if queue.borrow_height(pair, amount)[1]:
                 return False
-        if self._highest_priority > bounds.own_bound(queue):
-            return False
-        if self._highest_reclaiming > -inf and self._highest_reclaiming > bounds.reclaim_bound(queue):
-            return False
+        for flavor, priority in self._highest_priority.items():
+            if bounds.may_evict_own(queue, priority, flavor):
+                return False
+        for flavor, priority in self._highest_reclaiming.items():
+            if bounds.may_reclaim(queue, priority, flavor):
+                return False
         for (demand, flavor), info in self.without_domains.items():
             if info.demand is not demand or has_domains(bounds.cache, queue, info, flavor, empty=False) is not False:
                 return False
@@ -156,6 +164,10 @@ class Refusals:
             self._saved_in = journal.epoch
             state = {name: held.copy() if isinstance(held, dict | set) else held for name, held in vars(self).items()}
             journal.on_undo(vars(self).update, state)
+
+
+def _keep_highest(highest: dict[str, int], flavor: str, priority: int) -> None:
+    highest[flavor] = max(priority, highest.get(flavor, priority))
 
 
 def _keep_least(least: Usage, pair: Pair, amount: int) -> None:

@@ -142,10 +142,12 @@ class PreemptionBounds:
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
         self._lowest_in_tree: dict[QuotaNode, float] = {}
+        self._held_below: dict[tuple[QuotaNode, float, frozenset[Pair]], bool] = {}
         self._room: dict[QueueNode, Usage] = {}
 
     def forget(self) -> None:
         self._lowest_in_tree.clear()
+        self._held_below.clear()
         self._room.clear()
 
     def own_bound(self, queue: QueueNode) -> float:
@@ -163,6 +165,22 @@ class PreemptionBounds:
         if queue.root not in self._lowest_in_tree:
             self._lowest_in_tree[queue.root] = min(map(_lowest_priority, self.cache.forest.members[queue.root]))
         return self._lowest_in_tree[queue.root]
+
+    def may_evict_own(self, queue: QueueNode, priority: float, flavor: str) -> bool:
+        """Tell whether a workload of this priority has candidates in its own queue that hold the flavor."""
+        policy = queue.spec.preemption.within_cluster_queue
+        below = priority + 1 if policy == "LowerOrNewerEqualPriority" else priority
+        return policy != "Never" and _is_held_below(queue, below, queue.pairs_of[flavor])
+
+    def may_reclaim(self, queue: QueueNode, priority: float, flavor: str) -> bool:
+        """Return False if it is sure to have no such candidates in the other queues of its tree."""
+        if priority <= (bound := self.reclaim_bound(queue)) or bound == -inf:
+            return bound == -inf
+        key = root, _, pairs = queue.root, priority, queue.pairs_of[flavor]
+        if key not in self._held_below:
+            members = self.cache.forest.members[root]
+            self._held_below[key] = any(_is_held_below(member, priority, pairs) for member in members)
+        return self._held_below[key]
 
     def may_evict(self, queue: QueueNode, info: WorkloadInfo) -> bool:
         """Return False if the preemption policies are sure to leave the workload no candidate."""
@@ -205,6 +223,17 @@ class PreemptionBounds:
             or has_domains(self.cache, queue, info, option.flavor, empty=False) is False
             for option in options
         )
+
+
+def _is_held_below(queue: QueueNode, priority: float, pairs: frozenset[Pair]) -> bool:
+    """Tell whether a workload of lower priority holds quota for one of the pairs."""
+    for holder in queue.state.holders:
+        if holder[1] < priority:
+            if (holding := holder[-1].holding) and not pairs.isdisjoint(holding.usage):
+                return True
+        elif holder[0]:
+            break
+    return False
 
 
 def _lowest_priority(queue: QueueNode) -> float:
