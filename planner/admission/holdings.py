@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from planner.admission.demand import PodSetDemand, WorkloadDemand
 from planner.admission.info import Holding, PodSetHolding, WorkloadInfo
-from planner.admission.quota import Usage
+from planner.admission.quota import Usage, pair_of
 from planner.admission.tas.model import PlacementRequest, TopologyUse
 from planner.kube.meta import find_condition
 from planner.kube.quantity import amounts
@@ -50,7 +50,8 @@ def quota_usage(pod_sets: Iterable[PodSetHolding], demand: WorkloadDemand) -> Us
             used = pod_set.usage.get(resource, 0)
             if left < pod_set.count:
                 used = used // pod_set.count * left
-            usage[flavor, resource] = usage.get((flavor, resource), 0) + used
+            pair = pair_of(flavor, resource)
+            usage[pair] = usage.get(pair, 0) + used
     return usage
 
 

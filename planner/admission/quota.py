@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from planner.kube.quantity import MAX_AMOUNT, NANO, amount
 from planner.kube.queues import ClusterQueueSpec, CohortSpec
@@ -11,6 +11,12 @@ from planner.kube.queues import ClusterQueueSpec, CohortSpec
 Pair = tuple[str, str]
 """A flavor and a resource."""
 Usage = dict[Pair, int]
+
+
+@lru_cache(maxsize=4096)
+def pair_of(flavor: str, resource: str) -> Pair:
+    """Return the same tuple for equal pairs. A dict finds a key several times faster if it is the very same object."""
+    return flavor, resource
 
 
 class QuotaNode:
@@ -31,7 +37,7 @@ class QuotaNode:
         for group in spec.resource_groups:
             for flavor in group.flavors:
                 for quota in flavor.resources:
-                    pair = (flavor.name, quota.name)
+                    pair = pair_of(flavor.name, quota.name)
                     self.nominal[pair] = amount(quota.name, quota.nominal_quota)
                     if quota.borrowing_limit is not None:
                         self.borrowing_limit[pair] = amount(quota.name, quota.borrowing_limit)

@@ -13,7 +13,7 @@ from planner.admission.holdings import topology_request
 from planner.admission.info import Cursor, WorkloadInfo
 from planner.admission.nominate import precheck
 from planner.admission.queues import FlavorMemo, FlavorOption, QueueNode, Requests
-from planner.admission.quota import Pair, QuotaNode, Usage
+from planner.admission.quota import Pair, QuotaNode, Usage, pair_of
 from planner.admission.tas.model import PlacementFailure, Placements
 from planner.kube.quantity import MAX_AMOUNT
 from planner.kube.workloads import Domain
@@ -52,7 +52,7 @@ def _flavor_options(cache: Cache, queue: QueueNode, demand: WorkloadDemand) -> t
             flavor,
             position,
             flavor == group.flavors[-1],
-            tuple(((flavor, name), amount) for name, amount in requests.items() if amount),
+            tuple((pair_of(flavor, name), amount) for name, amount in requests.items() if amount),
         )
         for position, flavor in enumerate(group.flavors)
         if not ineligibility(queue, pod_set, group, flavor, cache.rules.topology)
