@@ -296,7 +296,7 @@ def plan_caveats(trials: Trials, found: SearchResult) -> Iterator[Caveat]:
     if (len(trials.types) > 1 or "flavors" in plan.levers) and not trials.replays.replayer.options.run_time_factors:
         message = "A job is taken to run equally long on every GPU model that it may use: no run-time factor is given."
         yield Caveat("inferred.run_times", "run times", message)
-    if "uncordon" in plan.levers:
+    if any(step.KEY == "uncordon" for step in trials.steps(plan)):
         message = "It returns cordoned nodes to service. Check why they were cordoned."
         yield Caveat("warning.uncordon", "uncordon", message)
     if any(plan.nodes):

@@ -38,6 +38,7 @@ def test_the_nodes_and_quota_hold_the_workloads_that_go_ahead_of_the_demand(cpu)
     found = recommend(cluster_of(nodes(1), team, backlog("a", 20, cpu=cpu)), SECOND_HOUR)
     assert (found.met, bought(found)) == (True, 20)
     assert "19 workloads ahead of the demand ask for 152 GPUs, and 8 are installed" in found.summary()
+    assert "warning.uncordon" not in set(found.caveats()["code"])
     assert found.waits()[["before_hours", "after_hours"]].values.tolist() == [[199, 0]]
 
 
