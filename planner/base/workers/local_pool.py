@@ -7,8 +7,10 @@ import pickle
 import signal
 import sys
 from collections import deque
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
 from functools import cache
+from multiprocessing import resource_tracker
 from typing import Any
 
 import loky
@@ -38,7 +40,7 @@ class LocalPool(WorkerPool):
             try:
                 while waiting or running:
                     while waiting and len(running) < self._count:
-                        future = executor.submit(_result, tasks[waiting[0]])
+                        future = _submit(executor, _result, tasks[waiting[0]])
                         running[future] = waiting.popleft()
                     for future in wait(running, return_when=FIRST_COMPLETED).done:
                         yield running[future], future.result()
@@ -64,9 +66,23 @@ class LocalPool(WorkerPool):
             self._executor = None
 
 
+def _submit(pool: loky.ProcessPoolExecutor, call: Callable[..., Any], *args: object) -> Future[Any]:
+    """Return the call's future. Submitting may start workers, so it is done in a thread that Ctrl-C cannot reach."""
+    with ThreadPoolExecutor(1, initializer=_block_interrupts) as thread:
+        future: Future[Any] = thread.submit(pool.submit, call, *args).result()
+    return future
+
+
+def _block_interrupts() -> None:
+    """Block Ctrl-C in this thread and in the processes that it starts, which cannot yet ignore it while they import."""
+    if sys.platform != "win32":
+        resource_tracker.ensure_running()  # Starting it later would unblock the signal.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+
+
 def _check_workers(pool: loky.ProcessPoolExecutor, count: int) -> None:
     try:
-        for loading in [pool.submit(_load) for _ in range(count)]:
+        for loading in [_submit(pool, _load) for _ in range(count)]:
             loading.result()
     except Exception as error:
         hint = Advice("Use fewer, or set {} to 0 to run in this process.", "workers")

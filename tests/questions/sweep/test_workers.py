@@ -61,6 +61,28 @@ def test_a_script_needs_no_main_guard(tmp_path):
     assert (done.stdout, done.stderr) == ("started\nTrue\n", "")
 
 
+def test_ctrl_c_while_a_worker_starts_prints_no_traceback(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, sys\nif 'LokyProcess-1' in sys.orig_argv:\n    os.killpg(0, signal.SIGINT)\n"
+    )
+    script = (
+        "import contextlib, pickle, signal\n"
+        "from planner.base.workers.local_pool import LocalPool\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "with contextlib.closing(LocalPool(2, pickle.dumps(abs) + bytes(2**20))) as pool:\n"
+        "    try:\n"
+        "        list(pool.run({0: 0, 1: 1}))\n"
+        "    except KeyboardInterrupt:\n"
+        "        print('interrupted')\n"
+    )
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    # In a session of its own, the signal reaches only the script and its workers.
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=300, start_new_session=True
+    )
+    assert (done.stdout, done.stderr) == ("interrupted\n", "")
+
+
 class Unloadable:
     def __reduce__(self):
         return int, ("no number",)
