@@ -12,8 +12,9 @@ from planner.snapshot.snapshot import Snapshot
 from planner.sources.exports import MetricsPath
 from planner.sources.manifests.coverage import about_the_present
 from planner.topology.fleet import fleet
+from planner.whatif.baseline import settled
 from planner.whatif.trust import engine_caveats, workload_caveats
-from planner.whatif.world import World, settled
+from planner.whatif.world import World
 
 T = TypeVar("T")
 

@@ -1,5 +1,7 @@
 """The one engine: a cluster that can be changed, settled, read and put back."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
@@ -22,23 +24,20 @@ from planner.kube.core import Job, Node
 from planner.kube.dra import ResourceClaim
 from planner.kube.jobs.kinds import is_job_kind, job_finished
 from planner.kube.meta import KubeObject
-from planner.kube.queues import ClusterQueue, ResourceFlavor
+from planner.kube.queues import ClusterQueue
 from planner.kube.selectors import HOSTNAME
 from planner.kube.storage import STORAGE_KINDS
 from planner.kube.workloads import Workload
-from planner.placement.device_plugins import strict_nodes
 from planner.sizing.catalogue import Catalogue
 from planner.snapshot.caveats import Caveat
 from planner.snapshot.collector import collector_paused
 from planner.snapshot.design import is_design
 from planner.snapshot.devices.index import device_index
 from planner.snapshot.journal import Journal
-from planner.snapshot.nodes import node_index
 from planner.snapshot.releases import Rule
 from planner.snapshot.settings import kueue_settings
 from planner.snapshot.snapshot import Snapshot
 from planner.topology.fleet import fleet
-from planner.topology.levels import levels
 from planner.topology.resources import is_gpu_resource
 from planner.whatif.actions import (
     Action,
@@ -488,31 +487,3 @@ class World:
             for queue in self.queues.values()
             for info in queue.holders()
         )
-
-
-def settled(world: World) -> World:
-    """Return the baseline: `world` if settling changes nothing, else a settled copy."""
-    events, pods = len(world.kueue.events), len(world.pods.touched)
-    with collector_paused():
-        with world.trial():
-            world.settle()
-            unchanged = (events, pods) == (len(world.kueue.events), len(world.pods.touched))
-        baseline = world if unchanged else World(world.loaded)
-        baseline.settle()
-        _prepare(baseline)
-    return baseline
-
-
-def _prepare(world: World) -> None:
-    """Build what is otherwise built on first use, so that the first what-if is as quick as the next."""
-    snapshot, index = world.snapshot, node_index(world.snapshot)
-    fleet(snapshot)
-    strict_nodes(snapshot)
-    world.kueue.scheduler.prepare()
-    world.kueue.cache.topology.prepare()
-    selecting = (label for flavor in snapshot.all(ResourceFlavor).values() for label in flavor.spec.node_labels)
-    for label in (HOSTNAME, *levels(snapshot).labels, *selecting):
-        index.label_codes(label)
-    for resource in {resource for held in world.pods.load.by_node.values() for resource in held}:
-        index.allocatable(resource)
-        world.pods.load.column(index, resource)
