@@ -33,12 +33,21 @@ def _nodes(text: str) -> int:
     return int(text)
 
 
+def _runs(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
         "--sizes", nargs="+", type=_nodes, default=[50, 500, LARGEST], metavar="NODES", help="default: 50 500 5000"
     )
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument(
+        "--runs", type=_runs, default=1, help="of each row; the median by wall time counts (default: 1)"
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument(
         "--cache",
@@ -108,11 +117,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         nodes = size.nodes if size else 0
         label = ROWS[name].title, nodes or ""
         try:
-            measured = results[name, nodes] = _measure(name, size, args)
+            runs = sorted(_measure(name, size, args) for _ in range(args.runs))
         except RuntimeError as error:
             records.append({"row": name, "nodes": nodes, "error": str(error)})
             print(_LINE.format(*label, "", "", "", f"FAILED: {error}"), flush=True)
         else:
+            measured = results[name, nodes] = runs[len(runs) // 2]
+            if len(runs) > 1:
+                measured = measured.noting(f"{measured.note} [{runs[0].wall:.3f} to {runs[-1].wall:.3f} s]".lstrip())
             judged = list(verdicts(name, nodes, results))
             records.append({"row": name, "nodes": nodes, **measured._asdict(), "targets": judged})
             figures = f"{measured.wall:.3f}", f"{measured.cpu:.3f}", f"{measured.peak_mb:,.0f}"

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -123,7 +124,9 @@ def agreement(path: Path) -> Measurement:
     return measured.noting(f"all {table.attrs['checked']:,} generated decisions hold")
 
 
-def _what_if(path: Path, scenario: Scenario, *expected: str) -> Measurement:
+def _what_if(
+    path: Path, scenario: Scenario, *expected: str, check: Callable[[Cluster], None] | None = None
+) -> Measurement:
     cluster = _ready(path)
 
     def answer() -> dict[str, int]:
@@ -132,6 +135,8 @@ def _what_if(path: Path, scenario: Scenario, *expected: str) -> Measurement:
     measured, counts = timed(answer)
     told = ", ".join(f"{count} {change}" for change, count in counts.items())
     _require(counts and counts.keys() >= set(expected), f"it should show {' and '.join(expected)}, but shows: {told}")
+    if check:
+        check(cluster)
     return measured.noting(f"{told}; asked again, {timed(answer)[0].cpu:.3f} s of CPU")
 
 
@@ -153,8 +158,22 @@ def change_quota(path: Path) -> Measurement:
 
 def fail_rack(path: Path) -> Measurement:
     import planner
+    from data.generate.objects import RACK
+    from planner.kube.core import Node
+    from planner.kube.pods import Pod
 
-    return _what_if(path, planner.Scenario("rack").fail(rack="r0"))
+    failed = planner.Scenario("rack").fail(rack="r0")
+
+    def check(cluster: Cluster) -> None:
+        # The workloads with a pod in the rack are read from the objects, without the engine.
+        snapshot = cluster.snapshot
+        rack = {name for name, node in snapshot.all(Node).items() if node.metadata.labels[RACK] == "r0"}
+        there = (pod for pod in snapshot.all(Pod).values() if pod.spec.node_name in rack)
+        jobs = {f"{pod.namespace}/{pod.owner.name}" for pod in there if pod.owner and pod.owner.kind == "Job"}
+        missing = jobs - set(cluster.what_if(failed).changes()["workload"])
+        _require(jobs and not missing, f"it shows no change for {len(missing)} of the {len(jobs)} jobs in the rack")
+
+    return _what_if(path, failed, check=check)
 
 
 def what_ifs(path: Path, anti_affinity: bool = False) -> Measurement:
@@ -240,16 +259,29 @@ def joined_graph(path: Path) -> Measurement:
 
 
 def pending(path: Path) -> Measurement:
+    from planner.kube.workloads import Workload
+
     cluster = _ready(path)
     measured, table = timed(lambda: cluster.pending())
-    _require(len(table), "nothing is explained")
+    waiting = sum(each.status.admission is None for each in cluster.snapshot.all(Workload).values())
+    _require(table["count"].sum() == waiting, f"it explains {table['count'].sum():,} of {waiting:,} waiting workloads")
+    _require((table["reason"] != "").all(), "a row has no reason")
     return measured.noting(f"{len(table):,} rows")
 
 
 def fit(path: Path) -> Measurement:
+    import planner
+
     cluster = _ready(path)
     measured, table = timed(lambda: cluster.fit())
     _require(table["runs"].sum() > 0, "nothing fits anywhere")
+    # The greatest count is tried again as an ordinary what-if, with one job more.
+    best, jobs = table.loc[table["admitted"].idxmax()], planner.Scenario()
+    for number in range(best["admitted"] + 1):
+        jobs = jobs.submit(name=f"probe-{number}", queue=best["cluster_queue"], size_class=best["size_class"])
+    changes = cluster.what_if(jobs).changes()
+    admitted = (changes["workload"].str.contains("/probe-") & (changes["after"] == "admitted")).sum()
+    _require(admitted == best["admitted"], f"it counts {best['admitted']} jobs where a what-if admits {admitted}")
     return measured.noting(f"{len(table):,} cells")
 
 
