@@ -100,15 +100,14 @@ class Scheduler:
             skipped.retry(tree)
         while (heads := self._next_heads(awake)) or skipped:
             signatures = tuple(map(self._signature, heads.values()))
-            every_head = [head for found in heads.values() for head in found]
-            if skipped and skipped.jump(signatures, are_scanning=any(info.cursor for _, info in every_head)):
+            if skipped and skipped.jump(signatures):
                 for root in awake:
                     seen.pop(root, None)
                 continue
             for root, signature in zip(heads, signatures, strict=True):
                 seen.setdefault(root, set()).add(signature)
             refusing = {queue.root: None for queue in skipped.with_heads()}
-            progressed, could_act = self._cycle(every_head)
+            progressed, could_act = self._cycle([head for found in heads.values() for head in found])
             progressed |= self._roots(self.journal.drain(self._awake))
             skipped.end_cycle(signatures, was_idle=not (could_act or progressed))
             progressed |= refusing

@@ -81,7 +81,10 @@ class SkippedQueues:
         """Those of them whose refused heads are followed by one that may get quota or preempt."""
         self._idle: set[object] = set()
         """The heads of the other queues, in each cycle since the last in which anything could happen."""
+        self._previous: tuple[object, ...] = ()
+        """Those heads in the cycle before this one."""
         self.is_paused = False
+        """Set while `skip` may leave out no queue."""
 
     def __bool__(self) -> bool:
         return bool(self._unchanged or self._followed)
@@ -147,7 +150,7 @@ class SkippedQueues:
             self._bring_back(progress)
         return scanning
 
-    def jump(self, others: tuple[object, ...], *, are_scanning: bool) -> bool:
+    def jump(self, others: tuple[object, ...]) -> bool:
         """Pass over the cycles in which nothing can happen, and tell whether this is one.
 
         `others` stands for the heads of the other queues. If they are the same as in an earlier cycle that refused
@@ -161,9 +164,11 @@ class SkippedQueues:
                 self._bring_back(progress)
             self._unchanged.clear()
             return True
-        while not are_scanning and all(each.advance(self._bounds, self._cycle) for each in self._coming_back.values()):
+        if others and others != self._previous:
+            return False  # A head goes round its flavors, and the cycle decides in which of them it reserves nodes.
+        while all(each.advance(self._bounds, self._cycle) for each in self._coming_back.values()):
             self._cycle += 1
-        return not are_scanning
+        return True
 
     def with_heads(self) -> list[QueueNode]:
         """Return the queues that have a head in this cycle. Call it before the cycle admits anything."""
@@ -187,7 +192,8 @@ class SkippedQueues:
             self._followed[head.queue].stop = _FROM_START
 
     def end_cycle(self, others: tuple[object, ...], *, was_idle: bool) -> None:
-        self._cycle += 1
+        """Move on to the next cycle. With `was_idle`, no head of this one could get quota or preempt."""
+        self._cycle, self._previous = self._cycle + 1, others
         if was_idle:
             self._idle.add(others)
         else:
