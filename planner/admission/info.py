@@ -59,6 +59,7 @@ class WorkloadInfo:
         "demand",
         "eviction",
         "holding",
+        "is_slice",
         "key",
         "local_queue",
         "namespace",
@@ -85,6 +86,8 @@ class WorkloadInfo:
         self.admitted = False
         self.pods_ready = False
         self.checks: dict[str, str] = {}
+        self.is_slice = False
+        """It adds pods to an elastic job that runs, so it may use only the flavors that the job has."""
         self.eviction: Eviction | None = None
         """Set while an evicted workload still holds its quota."""
         self.queued_in = ""

@@ -57,9 +57,10 @@ class Kueue:
             queue_time_of(workload, cache.rules, self.now),
         )
         info.checks = {check.name: check.state for check in status.admission_checks}
+        info.is_slice = REPLACES_SLICE in workload.metadata.annotations
         journal.put(self.workloads, info.key, info)
         if status.admission is None or not is_true(status.conditions, "QuotaReserved"):
-            if REPLACES_SLICE in workload.metadata.annotations:
+            if info.is_slice:
                 journal.put(self.slices, info.key, info)
             if info.demand.device_refusal:
                 info.demand = as_queued(info.demand, workload)
@@ -99,7 +100,9 @@ class Kueue:
                 running = tuple(ReclaimablePods(pod_set.name, pod_set.count) for pod_set in old.spec.pod_sets)
                 status = replace(workload.status, reclaimable_pods=running)
                 workload = replace(workload, status=status)
-        return pricing(snapshot).demand(workload, queue.prefixes if queue else ())
+        demand = pricing(snapshot).demand(workload, queue.prefixes if queue else ())
+        # Workloads that share a demand are taken to fit alike, but each slice is bound to the flavors of its own job.
+        return replace(demand) if key else demand
 
     def cluster_queue_of(self, info: WorkloadInfo) -> str:
         """Return the ClusterQueue where it holds quota, else the one that its LocalQueue names, else ""."""

@@ -321,3 +321,15 @@ def test_an_elastic_job_grows_only_on_its_own_flavor():
     quotas = {name: {"cpu": 100, b.GPU: gpus} for name, gpus in (("a", 4), ("b", 16))}
     cluster = b.cluster(b.node("n1"), b.node("n2"), b.flavor("a"), b.flavor("b"), b.team("ml", quotas=quotas))
     assert held(cluster.what_if(b.submit(elastic(2), elastic(3)))) == [("admitted", 4, 2), ("pending", 0, 0)]
+
+
+def test_each_elastic_job_that_cannot_grow_is_judged_on_its_own_flavor():
+    def jobs(pods):
+        return [elastic(pods) | {"metadata": elastic(pods)["metadata"] | {"name": name}} for name in "xy"]
+
+    quotas = {name: {"cpu": 100, b.GPU: gpus} for name, gpus in (("a", 4), ("b", 16))}
+    cluster = b.cluster(b.node("n", 64), b.flavor("a"), b.flavor("b"), b.team("ml", quotas=quotas), jobs(2))
+    on_a, on_b = cluster.what_if(b.submit(jobs(9))).after.pending().itertuples()
+    assert (on_a.never, on_b.never) == (True, False)
+    assert "flavor a: 14 requested, above the maximum capacity of 4" in on_a.reason
+    assert "flavor b, 2 more needed" in on_b.reason

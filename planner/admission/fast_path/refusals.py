@@ -11,7 +11,6 @@ from math import inf
 from planner.admission.demand import WorkloadDemand
 from planner.admission.fast_path.screening import PreemptionBounds, flavor_options, has_domains
 from planner.admission.info import WorkloadInfo
-from planner.admission.queueing import REPLACES_SLICE
 from planner.admission.queues import FlavorOption, QueueNode
 from planner.admission.quota import Pair, Usage
 from planner.snapshot.journal import Journal
@@ -104,8 +103,7 @@ class Refusals:
         """Tell whether a head is sure to be refused, after a scan of the flavors from the first."""
         queue = self.queue
         return (
-            not (info.cursor or info.demand.invalid or info is queue.state.pending.preemptor)
-            and REPLACES_SLICE not in info.workload.metadata.annotations
+            not (info.cursor or info.is_slice or info.demand.invalid or info is queue.state.pending.preemptor)
             and bounds.cache.selects(queue.spec.namespace_selector, info.namespace)
             and self.covers(bounds, info)
             and (queue.stops_at_quota or not self.without_domains)

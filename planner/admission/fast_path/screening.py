@@ -61,6 +61,8 @@ def _flavor_options(cache: Cache, queue: QueueNode, demand: WorkloadDemand) -> t
 
 def could_ever_fit(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> bool:
     """Return True if the workload is sure to be admitted to an empty cluster. False means "not known"."""
+    if info.is_slice:
+        return False
     found = False
     for flavor, _, _, requests in flavor_options(cache, queue, info.demand) or ():
         for pair, amount in requests:
@@ -96,7 +98,7 @@ def maybe_short_of_nodes(cache: Cache, waiting: Iterable[WorkloadInfo]) -> Itera
     for info in waiting:
         if (queue := queues.get(info.queued_in)) is None or not queue.topology_levels or queue.inactive:
             continue
-        key, is_usual = (queue.memo, info.demand), not (queue.checks or info.checks)
+        key, is_usual = (queue.memo, info.demand), not (queue.checks or info.checks or info.is_slice)
         if is_usual and has_room.get(key):
             continue
         options = flavor_options(cache, queue, info.demand)
