@@ -104,15 +104,19 @@ class Snapshot:
     def derived(self, build: Callable[[Snapshot], Derived], *kinds: str) -> Derived:
         """Return `build(self)`, computed once and shared with copies that change none of the `kinds` it reads."""
         if build not in self._derived:
-            # It is kept with the oldest snapshot that gives the same, so that the next what-if finds it there.
-            oldest = self._oldest_sharing(kinds)
-            self._derived[build] = (kinds, build(self) if oldest is self else oldest.derived(build, *kinds))
+            # Every older snapshot that gives the same keeps it too, so that the next what-if finds it there.
+            sharing = self._with_older_sharing(kinds)
+            oldest: Snapshot = sharing[-1]
+            kept = oldest._derived.get(build) or (kinds, build(oldest))
+            for snapshot in sharing:
+                snapshot._derived[build] = kept  # noqa: SLF001 (of this class)
         return cast("Derived", self._derived[build][1])
 
-    def _oldest_sharing(self, kinds: tuple[str, ...]) -> Snapshot:
-        found = self
-        while (older := found.copy_of and found.copy_of()) and older.shares(self, *kinds):
-            found = older
+    def _with_older_sharing(self, kinds: tuple[str, ...]) -> list[Snapshot]:
+        """Return this snapshot, then those that it was copied from, for as far back as they share the kinds."""
+        found = [self]
+        while (older := (link := found[-1].copy_of) and link()) and older.shares(self, *kinds):
+            found.append(older)
         return found
 
     def __getstate__(self) -> dict[str, Any]:

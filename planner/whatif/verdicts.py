@@ -22,7 +22,7 @@ from planner.snapshot.causes import POD_RULE_CAUSES, REFUSAL_CAUSES, Blocker
 from planner.snapshot.devices.index import device_index
 from planner.snapshot.nodes import Mask, node_index
 from planner.snapshot.snapshot import Snapshot
-from planner.topology.fleet import fleet
+from planner.topology.fleet import FLEET_KINDS, fleet
 from planner.topology.gpus import exact_sum
 from planner.topology.resources import is_gpu_resource
 from planner.whatif.pod_records import DomainLabels, PodRecord
@@ -259,7 +259,7 @@ def _share_cache(_: Snapshot) -> dict[tuple[str, ...], Fraction | None]:
 
 
 def _smallest_share(snapshot: Snapshot, selectors: tuple[str, ...]) -> Fraction | None:
-    known = snapshot.derived(_share_cache, "Node", "ResourceSlice")
+    known = snapshot.derived(_share_cache, *FLEET_KINDS)
     if selectors not in known:
         hardware, index = fleet(snapshot), device_index(snapshot)
         index.matching.check(selectors)

@@ -162,6 +162,17 @@ def test_what_a_changed_copy_derives_from_unchanged_kinds_is_there_for_the_next_
     assert built == [["a"], ["a", "b"]]
 
 
+def test_copies_go_on_sharing_what_they_derived_once_the_oldest_snapshot_is_gone():
+    def token(_):
+        return object()
+
+    oldest = Snapshot([to_object(b.node("a"))])
+    parent = oldest.changed([to_object(b.flavor())])
+    first = parent.changed().derived(token, "Node")
+    del oldest
+    assert parent.changed().derived(token, "Node") is first
+
+
 def test_a_retry_after_a_job_ends_proves_nothing_anew_for_queues_at_their_own_limit():
     def shapes_screened(teams):
         quotas = {"default": {b.GPU: (8, 0), "cpu": 100}}
