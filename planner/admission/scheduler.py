@@ -8,8 +8,8 @@ from planner.admission import fast_path
 from planner.admission.assignment import Assignment
 from planner.admission.cache import Cache
 from planner.admission.cycle import Decisions, decide
+from planner.admission.fast_path.preemption_bounds import PreemptionBounds
 from planner.admission.fast_path.refusals import Refusals
-from planner.admission.fast_path.screening import PreemptionBounds
 from planner.admission.fast_path.skipped_heads import UNTRIED, PartialCycle, RefusedHead
 from planner.admission.fast_path.skipped_queues import SkippedQueues
 from planner.admission.info import Cursor, Eviction, WorkloadInfo

@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 
 from planner.admission import fast_path
 from planner.admission.events import Event
-from planner.admission.fast_path.screening import PreemptionBounds, maybe_hopeless, maybe_short_of_nodes
+from planner.admission.fast_path.preemption_bounds import PreemptionBounds
+from planner.admission.fast_path.screening import maybe_hopeless, maybe_short_of_nodes
 from planner.admission.info import WorkloadInfo
 from planner.admission.pending import ranked
 from planner.kube.jobs.kinds import job_suspended

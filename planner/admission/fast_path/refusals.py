@@ -9,7 +9,8 @@ from __future__ import annotations
 from math import inf
 
 from planner.admission.demand import WorkloadDemand
-from planner.admission.fast_path.screening import PreemptionBounds, flavor_options, has_domains
+from planner.admission.fast_path.preemption_bounds import PreemptionBounds
+from planner.admission.fast_path.screening import flavor_options, has_domains
 from planner.admission.info import WorkloadInfo
 from planner.admission.queues import FlavorOption, QueueNode
 from planner.admission.quota import Pair, Usage
@@ -35,8 +36,11 @@ class Refusals:
         """The version of the waiting list, and the objects, for which `_all_heads` holds."""
         # The rest is what other queues can change. A shape over the queue's own borrowing limit needs none of it.
         self._least_lacking: Usage = {}
+        """The smallest requests that lacked quota. While these still do, so do the larger ones."""
         self._least_from_root: Usage = {}
+        """The smallest requests that no cohort below the root can cover, so that they reclaim nothing."""
         self.without_domains: dict[tuple[WorkloadDemand, str], WorkloadInfo] = {}
+        """A workload for each demand and flavor that had quota but no topology domains."""
         self._highest_priority: dict[str, int] = {}
         """By flavor. None of the shapes had candidates for preemption in its own queue."""
         self._highest_reclaiming: dict[str, int] = {}
@@ -138,6 +142,7 @@ class Refusals:
         return False
 
     def _still_hold(self, bounds: PreemptionBounds) -> bool:
+        """Tell whether every reason that `_rules_out` noted is still true."""
         queue = self.queue
         for pair, amount in self._least_lacking.items():
             if amount <= queue.available(pair):
@@ -157,6 +162,7 @@ class Refusals:
         return True
 
     def _save(self) -> None:
+        """Have the journal restore this object when the current trial ends."""
         journal = self._journal
         if self._saved_in != journal.epoch and journal.recording:
             self._saved_in = journal.epoch

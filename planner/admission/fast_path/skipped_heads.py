@@ -10,7 +10,8 @@ from itertools import chain
 
 from planner.admission.assignment import Assignment, Mode
 from planner.admission.cycle import Decisions, decide, has_quota, reserves_when_blocked
-from planner.admission.fast_path.screening import PreemptionBounds, domains_when_empty, flavor_options
+from planner.admission.fast_path.preemption_bounds import PreemptionBounds
+from planner.admission.fast_path.screening import domains_when_empty, flavor_options
 from planner.admission.info import Cursor, WorkloadInfo
 from planner.admission.ordering import CycleEntry, Rank, classic_rank
 from planner.admission.queues import FlavorOption, QueueNode, Requests
@@ -40,7 +41,9 @@ class PartialCycle:
     ) -> None:
         self._bounds, self._cache, self._entries = bounds, bounds.cache, entries
         self._acting: list[CycleEntry] = []
+        """The heads that fit or have victims."""
         self._blocked: list[CycleEntry] = []
+        """All the others."""
         self._doubtful: list[CycleEntry] = []
         """Blocked heads that may find victims or a smaller size if they are nominated again for lost domains."""
         for entry in entries:
@@ -56,6 +59,7 @@ class PartialCycle:
         self.hopeful = self._acting + list(filter(has_quota, self._doubtful))
         """The heads that may be admitted or preempt."""
         self._late: set[CycleEntry] = set()
+        """Blocked heads that come after every head whose result they could change."""
 
     def decide_without(self, refused: list[RefusedHead], *, with_ties: bool) -> Decisions | None:
         """Decide as if no head were blocked or refused. Return None if those heads may change the decisions."""
@@ -131,6 +135,7 @@ class PartialCycle:
 
 
 def _add_most_reserved(reserved: dict[QuotaNode, Usage], queue: QueueNode, requests: Requests) -> None:
+    """Add the most quota that a blocked head could reserve to its tree's total, if `reserved` has that tree."""
     if (total := reserved.get(queue.root)) is not None:
         for pair, amount in requests:
             if pair in queue.borrowing_limit:
@@ -150,13 +155,14 @@ def _has_spare_quota(entry: CycleEntry, acting: list[CycleEntry], reserved: Usag
 
 
 def _may_go_before(bounds: PreemptionBounds, head: RefusedHead, last: Rank | None) -> bool:
+    """Return False if the head is sure to reserve nothing before the entry of rank `last`."""
     if last is None:
         return True
     return bool(head.options) and classic_rank(_least_height(bounds, head), head, bounds.cache.rules) <= last
 
 
 def _least_height(bounds: PreemptionBounds, head: RefusedHead) -> int:
-    """Return 1 if the head borrows in each of its flavors, else 0."""
+    """Return 1 if the head borrows in each of its flavors, and has no victims in its own queue to end that; else 0."""
     queue = head.queue
     for option in head.options:
         for pair, amount in option.requests:

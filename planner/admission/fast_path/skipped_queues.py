@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from planner.admission import fast_path
+from planner.admission.fast_path.preemption_bounds import PreemptionBounds
 from planner.admission.fast_path.refusals import Refusals
-from planner.admission.fast_path.screening import PreemptionBounds, flavor_options
+from planner.admission.fast_path.screening import flavor_options
 from planner.admission.fast_path.skipped_heads import UNTRIED, RefusedHead
 from planner.admission.info import Cursor, WorkloadInfo
 from planner.admission.queues import FlavorOption, QueueNode
@@ -26,9 +27,11 @@ class _Progress:
 
     def __init__(self, refusals: Refusals, heads: list[WorkloadInfo], is_all: bool, is_retried: bool, cycle: int):
         self.queue, self.heads, self.is_all, self.is_retried = refusals.queue, heads, is_all, is_retried
+        """`is_all`: no other head follows `heads`. `is_retried`: its parked workloads are yet to be put in the heap."""
         self.may_stop = bool(refusals.without_domains)
         """A scan stops at a flavor that has quota but no topology domains, and goes on in the next cycle."""
         self.cycle, self.at, self.scanned = cycle, 0, _FROM_START
+        """In that cycle, `heads[at]` is the head, and has tried the flavors up to the position `scanned`."""
         self.stop: int | None = None
         """Where this cycle's scan stops, once that is worked out: `_FROM_START` if it gets to the end."""
 
@@ -93,6 +96,7 @@ class SkippedQueues:
         return queue in self._followed or queue in self._unchanged
 
     def refusals(self, queue: QueueNode) -> Refusals:
+        """Return the queue's refusals, without those that no longer hold."""
         found = self._known.get(queue.name)
         if found is None or found.queue is not queue:
             journal = self._bounds.cache.journal
@@ -205,6 +209,7 @@ class SkippedQueues:
             self._coming_back[progress.queue] = progress
 
     def _bring_back(self, progress: _Progress) -> None:
+        """Leave the queue's waiting list as the cycles that it was left out of would have."""
         queue, cache = progress.queue, self._bounds.cache
         pending, refused, by_shape = queue.state.pending, progress.heads[: progress.at], cache.rules.equivalence_hashing
         del self._followed[queue]
@@ -220,4 +225,5 @@ class SkippedQueues:
 
 
 def _can_be_skipped(queue: QueueNode) -> bool:
+    """Tell whether the queue parks its refused heads, after a number of cycles that is known without trying them."""
     return fast_path.USE != "never" and not (queue.strict or queue.inactive or queue.stops_to_preempt)
