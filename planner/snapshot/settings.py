@@ -205,7 +205,7 @@ def _origin_caveats(holders: list[KubeObject], settings: Settings, controller: C
             "The snapshot has no configuration of Kueue, so no exclusions, transformations, device class mappings "
             "or fair sharing are assumed, and every kind of job is taken to be enabled. Add Kueue's ConfigMap."
         )
-        yield Caveat("missing.configuration", "Configuration", message)
+        yield Caveat("missing.objects", "Configuration", message)
         return
     origin = holders[0]
     if len(holders) == 1 and origin.kind == "Kueue":

@@ -46,9 +46,10 @@ class Backlog:
     @property
     def caveats(self) -> list[Caveat]:
         sets = len(self.explained) + len(self.unexplained)
+        explained = f", and only {len(self.explained):,} were explained" if self.unexplained else ""
         message = (
-            f"Of {sets:,} sets of identical waiting workloads, {len(self.explained):,} were explained. The search for "
-            f"fixes did not reach {self.unsearched:,}, so there may be better actions. `planner pending` examines any."
+            f"The search for fixes did not reach {self.unsearched:,} of {sets:,} sets of identical waiting workloads"
+            f"{explained}, so there may be better actions. `planner pending` examines any of them."
         )
         return [Caveat("warning.trial_limit", "actions", message)] if self.unsearched or self.unexplained else []
 

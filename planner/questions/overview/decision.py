@@ -86,7 +86,7 @@ def decide(
     if agreement.score is not None and agreement.score < LEAST_AGREEMENT:
         headline = "Cannot tell: the model disagrees too often with what Kueue recorded."
         return decision("cannot tell", headline, agreement.sentence)
-    lack = f"Work that {late} needs at least {gpus_text(short)} more than are spare of {listed(sorted(models))}."
+    lack = f"Work that {late} needs at least {gpus_text(short)} of {listed(sorted(models))} more than are spare."
     one_node = min((node.installed for node in fleet(world.snapshot).nodes.values() if node.model in models), default=1)
     gpus_started = gpus_of(effect.started) if effect else 0
     # What the search did not reach could at most free the GPUs that it aims at, and start work on every spare one.

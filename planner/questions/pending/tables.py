@@ -33,7 +33,7 @@ PENDING = Table(
         Column("since", "time", "When the first of them was queued."),
         Column("reason", "string", "The cause in words, with its numbers."),
         Column("held_by", "string", "The largest holders of what they need."),
-        Column("fix", "string", "The smallest confirmed fix; empty if none was found.", missing="not searched"),
+        Column("fix", "string", "The mildest confirmed fix; empty if none was found.", missing="not searched"),
         Column("side_effects", "string", "What that fix does to other workloads and to quota.", missing="not searched"),
         Column(
             "smallest",

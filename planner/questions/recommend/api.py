@@ -346,8 +346,8 @@ def _backlog_in_words(trials: Trials) -> str:
     installed, backlog = float(fleet(trials.world().snapshot).installed), trials.long_backlog
     return (
         f"The nodes also serve a backlog: {counted(len(backlog), 'workload')} ahead of the demand ask for "
-        f"{gpus_of(backlog):,.0f} GPUs, and {installed:,.0f} are installed. To plan for the demand alone, keep only "
-        "the serving workloads (`existing`)."
+        f"{gpus_of(backlog):,.0f} GPUs, and {installed:,.0f} are installed. To plan for the demand alone, set "
+        "`existing` to serving."
     )
 
 

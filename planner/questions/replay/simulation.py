@@ -289,8 +289,8 @@ def _job_caveats(trace: Trace, options: ReplayOptions, record: Record) -> Iterat
         yield Caveat("inferred.run_times", "run times", message)
         if (share := _guessed_share(record)) >= _LARGE_SHARE and trace.jobs:
             message = (
-                f"Those workloads make up {share:.0%} of the GPU-hours asked for while the demand arrives. If it "
-                "already stands for them, keep only the serving ones (`existing`); or say when they end (`remaining`)."
+                f"Workloads whose run time is a guess make up {share:.0%} of the GPU-hours asked for while the demand "
+                "arrives. If it already stands for them, set `existing` to serving; or say when they end (`remaining`)."
             )
             yield Caveat("warning.run_times", "run times", message)
     if censored := sum(job.censored for job in record.measured):

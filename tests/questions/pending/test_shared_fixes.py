@@ -71,6 +71,19 @@ def test_sharing_changes_no_fix_that_the_plain_search_finds(seed, monkeypatch):
     assert table[table["workload"].isin(searched["workload"])].values.tolist() == searched.values.tolist()
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_no_row_ranks_worse_for_the_computed_fixes(seed, monkeypatch):
+    monkeypatch.setattr(budget, "TOTAL_WORK", 5_000)
+    answer = random_backlog(seed).pending._answer("")
+    searched = budget.find_fixes(answer._diagnosis, answer.waiting)
+    final = budget.fixes_for_all(answer._diagnosis, answer.waiting)
+    own = {name: found.fixes[0] for name, found in searched.items() if found.fixes}
+    assert 0 < len(own) < sum(bool(found.fixes) for found in final.values())
+    for name, fix in own.items():
+        assert final[name].fixes[0].rank <= fix.rank
+        assert not fix.smallest or final[name].fixes[0].words == fix.words
+
+
 def long_line(length, node_count):
     waiting = [job(f"a/j{at}", 1, cpu=f"{100 + at}m") for at in range(length)]
     return after([nodes(node_count), flavor(), team("a")], job("a/old", 8), *waiting)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import planner
 from planner.capacity.holders import gpu_ledger
 from planner.errors import InputError
 from planner.kube.yaml_text import dump_documents
@@ -66,6 +67,11 @@ def test_a_cluster_info_dump_names_what_it_lacks(forms, expected):
     missing = [row["kind"] for row in loaded.inputs if row["status"] == "missing"]
     assert missing == ["Configuration", "Job", "LimitRange", "Namespace"]
     assert loaded.snapshot.lists("Pod")
+
+
+def test_an_answer_says_once_that_the_configuration_is_missing(forms):
+    caveats = planner.load(forms / "cluster-info-dump").pending(fixes=False).attrs["caveats"]
+    assert sum("no configuration of Kueue" in caveat.message for caveat in caveats) == 1
 
 
 def zipped(data):
