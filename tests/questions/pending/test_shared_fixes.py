@@ -126,28 +126,6 @@ def test_a_computed_fix_is_the_one_that_the_full_search_finds(seed, monkeypatch)
     assert computed["fix"].tolist() == searched["fix"].tolist()
 
 
-def test_giving_up_early_saves_trials_and_loses_no_fix(monkeypatch):
-    def search():
-        trials.clear()
-        answer = after([hardware, TAS, queues], job("a/old", 8), *waiting).pending._answer("")
-        found = budget.find_fixes(answer._diagnosis, answer.waiting)
-        return {name: own.fixes[0].words for name, own in found.items() if own.fixes}, len(trials)
-
-    hardware = [node(f"n{at}", rack="r0") for at in range(2)]
-    queues = team("a", quotas={"default": {"cpu": 24, "nvidia.com/gpu": 8}})
-    waiting = [job(f"a/j{at}", 8, cpu=f"{4000 + at}m") for at in range(34)]
-    trials, trial = [], Search.trial
-    monkeypatch.setattr(Search, "trial", lambda self, remedies: trials.append(remedies) or trial(self, remedies))
-    monkeypatch.setattr(budget, "TOTAL_WORK", 18_000)
-    monkeypatch.setattr(budget, "_LEAST_PER_ATTEMPT", 9_000)
-    fixes, fewer = search()
-    monkeypatch.setattr(Search, "_check_patience", lambda *_: None)
-    plain, more = search()
-    assert fewer < more
-    assert plain
-    assert fixes == plain
-
-
 def test_the_lines_of_a_full_cluster_share_their_trials_of_new_nodes(only_shared, monkeypatch):
     trials, trial = [], Search.trial
     monkeypatch.setattr(Search, "trial", lambda self, remedies: trials.append(remedies) or trial(self, remedies))

@@ -116,7 +116,7 @@ def request_of(info: WorkloadInfo, resource: str) -> int:
 def admitted_first(ahead: Sequence[int], request: int) -> list[int]:
     """Return the positions of the requests ahead that fit too, in the least quota that leaves room for `request`.
 
-    >>> admitted_first([8, 1, 4, 2], 2)
+    >>> admitted_first([16, 1, 4, 2], 2)
     [1, 2, 3]
     >>> admitted_first([1, 8, 4], 2)
     [0]

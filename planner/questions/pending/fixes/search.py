@@ -24,8 +24,6 @@ from planner.whatif.world import World
 MOST_ROUNDS = 10
 _PLAIN_ROUNDS = 3
 """After these, amounts grow faster than the shortfall, so that a long line ahead takes few trials."""
-_MANY_PARTS = 3
-"""A fix of so many remedies takes more trials to reduce than halving its amounts once would."""
 _TRIAL_WORK, _NODE_WORK, _QUEUE_WORK = 400, 8, 25
 """What a trial costs beyond the changes that it makes, counted in such changes: itself, each node and each queue."""
 _LOOK_WORK, _NODES_PER_WORK = 20, 20
@@ -120,9 +118,7 @@ class Search:
     def _pursue(self, info: WorkloadInfo, remedies: list[Remedy], without: Collection[Kind]) -> Fix | None:
         if any(remedy.alone for remedy in remedies) and self._known_to_fail(info, remedies):
             return None
-        overshot: set[tuple[str, ...]] = set()
         for round in range(MOST_ROUNDS):
-            work_before = self.work
             if any(remedy.kind in without for remedy in remedies):
                 return None
             with self.trial(remedies) as tried:
@@ -130,24 +126,12 @@ class Search:
                     return None
                 fix = self._confirmed(info, remedies, *tried)
                 more = [] if fix else follow_up(Diagnosis(self.world, self.diagnosis.rooms.residents), info, remedies)
-            if round >= _PLAIN_ROUNDS:
-                overshot |= {remedy.identity for remedy in more} & {remedy.identity for remedy in remedies}
-            if len(remedies) >= _MANY_PARTS:
-                self._check_patience([part for part in remedies if part.identity in overshot], self.work - work_before)
             if fix:
                 return self.with_blocked(self._smallest(info, fix))
             remedies = merged(remedies, more, boost=2 ** max(round + 1 - _PLAIN_ROUNDS, 0))
             if not more or sum(remedy.kind == "finish" for remedy in remedies) > MOST_CLEARED:
                 return None
         return None
-
-    def _check_patience(self, overshot: Iterable[Remedy], trial_work: int) -> None:
-        """Give up now if halving these amounts down to the least would take more work than is left."""
-        trials = sum((remedy.amount // unit_of(remedy.resource, remedy.amount)).bit_length() for remedy in overshot)
-        if trials and self._limit is not None and self.work + trials * trial_work > self._limit:
-            # Counted as spent, so that stopping early saves time and does not just lead to more such attempts.
-            self.work = max(self.work, self._limit)
-            raise _OutOfPatienceError
 
     def _smallest(self, info: WorkloadInfo, fix: Fix) -> Fix:
         """Return the fix reduced until no remedy can be left out or made one unit smaller."""
