@@ -21,6 +21,8 @@ from planner.sources.csv_values import BadValue, decimal_mark, read_numbers, rea
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
+_WIDE = 100
+"""From so many columns on, pandas' chunks have so few rows that joining them takes longer than reading them."""
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -162,6 +164,7 @@ class CsvTable:
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
+                low_memory=self._width < _WIDE,
             )
         except pd.errors.ParserError:
             raise self._malformed() from None

@@ -113,3 +113,10 @@ def test_errors_name_the_line_the_value_and_the_mend(text, message):
     with pytest.raises(InputError, match=message) as raised:
         read()
     assert raised.value.mend
+
+
+def test_a_file_with_a_column_for_each_of_many_series_is_read_cell_for_cell():
+    rows = [[f" {row * 300 + column}" for column in range(300)] for row in range(4)]
+    text = "\n".join(map(",".join, [["time", *(f"s{column}" for column in range(299))], *rows]))
+    table = CsvTable(text, "wide.csv", {"time": ()})
+    assert [table.numbers(column).tolist() for column in (0, 299)] == [[0, 300, 600, 900], [299, 599, 899, 1199]]
