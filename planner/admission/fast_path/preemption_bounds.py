@@ -53,8 +53,11 @@ class PreemptionBounds:
 
     def may_reclaim(self, queue: QueueNode, priority: float, flavor: str) -> bool:
         """Return False if it is sure to have no such candidates in the other queues of its tree."""
-        if priority <= (bound := self.reclaim_bound(queue)) or bound == -inf:
-            return bound == -inf
+        bound = self.reclaim_bound(queue)
+        if bound == -inf:
+            return True
+        if priority <= bound:
+            return False
         key = root, _, pairs = queue.root, priority, queue.pairs_of[flavor]
         if key not in self._held_below:
             members = self.cache.forest.members[root]

@@ -61,18 +61,18 @@ class Refusals:
 
     def covers(self, bounds: PreemptionBounds, info: WorkloadInfo) -> bool:
         """Return True if the workload is sure to be refused in every flavor. False means "not known"."""
+        if info.checks:
+            return False
         shape = info.priority, info.demand
-        if info.checks or shape in self._shapes:
-            return not info.checks
+        if shape in self._shapes:
+            return True
         bounds.cache.shapes_screened += 1
         options = flavor_options(bounds.cache, self.queue, info.demand)
         if options is None:
             return False
         self._save()
         for option in options:
-            if bounds.may_evict_own(self.queue, info.priority, option.flavor) or not self._rules_out(
-                bounds, info, option
-            ):
+            if not self._rules_out(bounds, info, option):
                 return False
         self._shapes.add(shape)
         return True
@@ -114,8 +114,10 @@ class Refusals:
         )
 
     def _rules_out(self, bounds: PreemptionBounds, info: WorkloadInfo, option: FlavorOption) -> bool:
-        """Tell whether a workload with no victims in its own queue is refused in this flavor, and note why."""
+        """Tell whether a workload is sure to be refused in this flavor, and note why."""
         queue, requests = self.queue, option.requests
+        if bounds.may_evict_own(queue, info.priority, option.flavor):
+            return False
         if queue.preempts and "pods" in queue.group_of:
             # A search for victims overlooks the `pods` charge.
             requests = tuple(asked for asked in requests if asked[0][1] != "pods")

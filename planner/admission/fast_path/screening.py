@@ -63,17 +63,21 @@ def could_ever_fit(cache: Cache, queue: QueueNode, info: WorkloadInfo) -> bool:
     if info.is_slice:
         return False
     found = False
-    for flavor, _, _, requests in flavor_options(cache, queue, info.demand) or ():
-        for pair, amount in requests:
-            if amount > queue.potential(pair):
-                break
-        else:
-            found = bool(has_domains(cache, queue, info, flavor, empty=True))
+    for option in flavor_options(cache, queue, info.demand) or ():
+        if _has_quota_when_empty(queue, option):
+            found = bool(has_domains(cache, queue, info, option.flavor, empty=True))
             # A scan that stops at each flavor with quota needs one with domains. One that passes over flavors may
             # settle on any, so it needs them all.
             if found != (queue.spec.flavor_fungibility.when_can_borrow == "TryNextFlavor"):
                 break
     return found
+
+
+def _has_quota_when_empty(queue: QueueNode, option: FlavorOption) -> bool:
+    for pair, amount in option.requests:  # noqa: SIM110 (run for every waiting workload; a generator is slower)
+        if amount > queue.potential(pair):
+            return False
+    return True
 
 
 def maybe_hopeless(cache: Cache, waiting: Iterable[WorkloadInfo]) -> Iterator[WorkloadInfo]:
@@ -105,7 +109,7 @@ def maybe_short_of_nodes(cache: Cache, waiting: Iterable[WorkloadInfo]) -> Itera
             yield info
             continue
         has_room[key] = all(has_domains(cache, queue, info, option.flavor, empty=True) for option in options)
-        has_quota = any(all(amount <= queue.potential(pair) for pair, amount in each.requests) for each in options)
+        has_quota = any(_has_quota_when_empty(queue, option) for option in options)
         if has_quota and not has_room[key] and not precheck(cache, queue, info):
             yield info
 
