@@ -10,8 +10,9 @@ from benchmarks.fleets import Fleet, Size
 from planner.admission.eligibility import eligible_flavors
 from planner.capacity import gpu_use as gpu_use_module
 from planner.capacity.holders import gpu_ledger, gpu_use
+from planner.capacity.knapsack import Knapsack
 from planner.capacity.ledger import build_ledger
-from planner.capacity.stranded import Knapsack, UnplacedPodSet
+from planner.capacity.stranded import UnplacedPodSet
 from planner.snapshot.snapshot import Snapshot
 from planner.whatif import reach
 from planner.whatif.reach import PodSetNodes, asks_for_devices, expected_flavors, flavor_choices, pod_nodes

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from planner.capacity.holders import gpu_ledger, gpu_use
-from planner.capacity.stranded import Knapsack
+from planner.capacity.knapsack import Knapsack
 from planner.errors import InputError
 from planner.kube.core import Node
 from planner.questions.hardware.tables import slices_table
